@@ -65,6 +65,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--window", help="with --backfill: hourly, daily or weekly (default: daily)")
     add("--force", action="store_true", help="with --backfill: fetch complete windows again too")
+    add(
+        "--replace",
+        action="store_true",
+        help="discard an earlier pull of this name, even if its samples are lost",
+    )
     add("--no-run", action="store_true", help="only put the samples into the landing folder")
     add_settings(parser)
     add("--strict", action="store_true", help="exit with 1 if a reply is incomplete or any check warns")
@@ -132,7 +137,7 @@ def _land_and_run(args: argparse.Namespace, home: Home, settings: PullSettings, 
     # A mistyped setting should not cost a download.
     settings_of(home, inputs.Input(window.name, folder, given))
     with progress(f"Fetching {window.name}") as tell:
-        landed = landing.pull(home, settings, window, say, tell)
+        landed = landing.pull(home, settings, window, say, tell, replace=args.replace)
     home.create()
     inputs.register(home, window.name, folder, given)
     if args.no_run:
@@ -150,9 +155,11 @@ def _backfill(args: argparse.Namespace, home: Home, settings: PullSettings, now:
         raise TelemetryError(
             f"No {settings.window} window in that period has ended yet. Leave out --backfill to pull part of one."
         )
+    for window in () if args.replace else windows:
+        landing.require_no_conflict(home, settings, window)
     status, empty, done = 0, [], 0
     for window in windows:
-        if args.force or not landing.is_complete(home, window):
+        if args.force or landing.conflict(home, settings, window) or not landing.is_complete(home, window):
             try:
                 status |= _land_and_run(args, home, settings, window)
             except landing.EmptyWindowError as error:

@@ -71,11 +71,19 @@ def definitions(home: Home) -> dg.Definitions:
         if not configured:
             return dg.SkipReason(_NOT_SET_UP)
         recent = landing.looked_after(home, settings, context.scheduled_execution_time)
-        due = [window for window in recent if not landing.is_complete(home, window)]
+        due, skipped = [], []
+        for window in recent:
+            conflict = landing.conflict(home, settings, window)
+            # After a change of settings the older windows stay as they are. The newest fails, so that it is noticed.
+            if conflict and window != recent[-1]:
+                context.log.warning(conflict)
+                skipped.append(conflict)
+            elif conflict or not landing.is_complete(home, window):
+                due.append(window)
         keys = [windows.get_partition_key_for_timestamp(window.start.timestamp()) for window in due]
         requests = [
             dg.RunRequest(run_key=key, partition_key=key) for key in keys if windows.has_partition_key(key)
         ]
-        return requests or dg.SkipReason("Every recent window is complete.")
+        return requests or dg.SkipReason(skipped[-1] if skipped else "Every recent window is complete.")
 
     return dg.Definitions(jobs=[pull_window], schedules=[prometheus_schedule])

@@ -19,6 +19,7 @@ from telemetry_assets.sources.decoding import is_binary
 from telemetry_assets.sources.delimited import delimited_sheets
 from telemetry_assets.sources.document import CUT_OFF, Document, Folder
 from telemetry_assets.sources.json_text import starts_like_json
+from telemetry_assets.sources.pull.receipt import with_requested_period
 from telemetry_assets.sources.reader import Reader, TableReader, TextReader
 from telemetry_assets.sources.sheet import Sheet
 from telemetry_assets.sources.strays import is_other_matter, stray_reason
@@ -73,7 +74,11 @@ def read_file(path: UPath, name: str, settings: Settings, folder: Folder | None 
 
     `name` is the file's path inside its experiment. Every file and member gives at least one `Parsed`.
     """
-    for document in open_file(path, name, settings, folder):
+    return with_requested_period(path, _read_documents(open_file(path, name, settings, folder)))
+
+
+def _read_documents(opened: Iterator[Document | Left]) -> Iterator[Parsed]:
+    for document in opened:
         if isinstance(document, Left):
             yield Parsed(file=document.name, status=document.status, reason=document.reason)
         else:

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from dataclasses import dataclass, field
 
 from telemetry_assets.model.errors import UsageError
@@ -44,3 +45,15 @@ def from_environment() -> Credentials:
     if tenant:
         headers[_header_text(TENANT_HEADER) or "X-Scope-OrgID"] = tenant
     return Credentials(headers, tuple(filter(None, (token, password, basic, tenant))))
+
+
+def without_url_credentials(labels: dict[str, str]) -> dict[str, str]:
+    """A probe's target label can hold a password or a token, and replies are stored."""
+
+    def cleaned(value: str) -> str:
+        value = re.sub(r"(?<=://)[^/?#\s]*@", "", value)
+        return re.sub(
+            r"(?i)([?&;#][\w.-]*(token|key|secret|pass|pwd|sig|auth|credential)[\w.-]*=)[^&\s]*", r"\1", value
+        )
+
+    return {name: cleaned(value) if "://" in value else value for name, value in labels.items()}

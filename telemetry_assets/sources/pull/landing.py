@@ -4,7 +4,6 @@ A window is one ZIP archive of replies, because one file can be replaced in a si
 archive's comment says what was asked for and whether all of it came.
 """
 
-import hashlib
 import shutil
 import tempfile
 import zipfile
@@ -19,10 +18,14 @@ from upath import UPath
 from telemetry_assets.model.errors import TelemetryError, UsageError
 from telemetry_assets.model.identity import UNKNOWN, host_wanted
 from telemetry_assets.model.settings.pull import PullSettings
+from telemetry_assets.model.tables import RAW_SCRAPES
 from telemetry_assets.model.words import count, listing
-from telemetry_assets.sources.pull.client import Client, Matrix, RefusedError, Reply
+from telemetry_assets.sources.pull.client import Client, Matrix, RefusedError, Reply, Series
+from telemetry_assets.sources.pull.credentials import without_url_credentials
 from telemetry_assets.sources.pull.fetch import Piece
+from telemetry_assets.sources.pull.protection import difference, request_digests, samples_lost
 from telemetry_assets.sources.pull.queries import Query, pieces, queries, series_host
+from telemetry_assets.sources.pull.receipt import Receipt, read_receipt
 from telemetry_assets.sources.pull.windows import Window, recent_windows
 from telemetry_assets.store import files, inputs
 from telemetry_assets.store.home import Home
@@ -35,17 +38,6 @@ Tell = Callable[[str], None]
 
 class EmptyWindowError(TelemetryError):
     """The server answered, and has nothing for this window."""
-
-
-class Receipt(msgspec.Struct, frozen=True):
-    """`request` stands for the server, the queries, the hosts and the times."""
-
-    url: str
-    start: datetime
-    end: datetime
-    request: str
-    samples: int
-    complete: bool
 
 
 class _Haul(msgspec.Struct):
@@ -62,11 +54,26 @@ def archive(home: Home, name: str) -> UPath:
 
 def receipt(home: Home, name: str) -> Receipt | None:
     """What a pull left under this name, if one did."""
-    try:
-        with archive(home, name).open("rb") as stored, zipfile.ZipFile(stored) as opened:
-            return msgspec.json.decode(opened.comment, type=Receipt)
-    except (FileNotFoundError, NotADirectoryError, zipfile.BadZipFile, msgspec.DecodeError):
-        return None
+    return read_receipt(archive(home, name))
+
+
+def conflict(home: Home, settings: PullSettings, window: Window) -> str | None:
+    """What a pull of this window would destroy. None if the name is free or holds the same request."""
+    if stored := receipt(home, window.name):
+        differs = difference(stored, settings, window)
+        return differs and f"The experiment {window.name!r} was pulled {differs}."
+    if archive(home, window.name).exists():
+        return f"{archive(home, window.name)} is damaged, or was not written by a pull."
+    if home.warehouse.path(RAW_SCRAPES.name, window.name).exists():
+        return (
+            f"The experiment {window.name!r} has results, and no pull in landing/ to compare this one with."
+        )
+    return None
+
+
+def require_no_conflict(home: Home, settings: PullSettings, window: Window) -> None:
+    if found := conflict(home, settings, window):
+        raise UsageError(f"{found} Choose another --name, or give `telemetry pull` --replace to discard it.")
 
 
 def is_complete(home: Home, window: Window) -> bool:
@@ -80,21 +87,43 @@ def looked_after(home: Home, settings: PullSettings, now: datetime) -> list[Wind
 
 
 def pull(
-    home: Home, settings: PullSettings, window: Window, say: Tell, progress: Tell = lambda _: None
+    home: Home,
+    settings: PullSettings,
+    window: Window,
+    say: Tell,
+    progress: Tell = lambda _: None,
+    *,
+    replace: bool = False,
 ) -> Receipt:
-    """Fetch a window and land it. Return the receipt of what landing then holds."""
+    """Fetch a window and land it. Return the receipt of what landing then holds.
+
+    Without `replace`, a stored pull gives way only to the same request, and only if no sample is lost.
+    """
     target = archive(home, window.name)
     if not target.exists() and _is_taken(home, window.name):
         raise UsageError(
             f"The experiment {window.name!r} exists and is not from Prometheus. Choose another name."
         )
+    if not replace:
+        require_no_conflict(home, settings, window)
     with tempfile.TemporaryDirectory(prefix="telemetry-pull-") as folder:
         download = Path(folder, ARCHIVE)
         fetched = _download(download, settings, window, say, progress)
-        before = receipt(home, window.name)
-        if before and before.complete and not fetched.complete and before.request == fetched.request:
-            say(f"warning: the reply was partial, so the complete {window.name} from an earlier pull stays.")
-            return before
+        if not replace:
+            # Another pull may have taken the name during the download.
+            require_no_conflict(home, settings, window)
+            before = receipt(home, window.name)
+            if before and before.complete and not fetched.complete:
+                say(
+                    f"warning: the reply was partial, so the complete {window.name} from an earlier pull stays."
+                )
+                return before
+            if before and (lost := samples_lost(target, UPath(download))):
+                say(
+                    f"warning: the server no longer has {lost:,} of the {count(before.samples, 'sample')} in "
+                    f"{window.name}, so the earlier pull stays. --replace discards it."
+                )
+                return before
         with files.replacing(target) as partial:
             shutil.move(download, partial)
     if not fetched.complete:
@@ -134,7 +163,7 @@ def _download(path: Path, settings: PullSettings, window: Window, say: Tell, pro
             name for name in settings.hosts if not any(host_wanted(host, [name]) for host in found)
         ]:
             say(f"warning: no series is from the host {listing(absent)}.")
-        request = hashlib.sha256(repr((settings.url, asked, settings.step, window)).encode()).hexdigest()[:20]
+        request = request_digests(settings, window)
         fetched = Receipt(settings.url, window.start, window.end, request, samples, complete)
         replies.comment = msgspec.json.encode(fetched)
     return fetched
@@ -157,7 +186,8 @@ def _store_query(replies: zipfile.ZipFile, query: Query, fetched: Iterable[Piece
     """Add a query's replies to the archive."""
 
     def store(piece: Piece) -> None:
-        reply = Reply("success", Matrix("matrix", piece.series), piece.warnings or None)
+        series = [Series(without_url_credentials(each.metric), each.values) for each in piece.series]
+        reply = Reply("success", Matrix("matrix", series), piece.warnings or None)
         # The key names the series that a computation left nameless. As a selector, no name reads as a field.
         named = msgspec.json.encode({f"{query.name}{{}}": reply})
         replies.writestr(f"{query.name}-{len(replies.filelist) + 1:05}.json", named)

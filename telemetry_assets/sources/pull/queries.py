@@ -1,12 +1,12 @@
 """From presets, PromQL and host names to the samples of a window."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from telemetry_assets.model.identity import host_of, host_wanted
 from telemetry_assets.model.metric import folded
-from telemetry_assets.model.settings.pull import PullSettings
+from telemetry_assets.model.settings.pull import Preset, PullSettings
 from telemetry_assets.sources.pull import fetch, promql
 from telemetry_assets.sources.pull.client import Client, RefusedError, Reply, Series, TooLargeError
 from telemetry_assets.sources.pull.fetch import Piece
@@ -24,11 +24,11 @@ class Query(NamedTuple):
     expected: bool = True
 
 
-def queries(settings: PullSettings) -> list[Query]:
+def queries(settings: PullSettings, known: Mapping[Preset, tuple[Selector, ...]] = PRESETS) -> list[Query]:
     chosen = bool(settings.presets or settings.queries)
     presets = [
         Query(name, selectors, () if name in CLUSTER_WIDE else settings.hosts, expected=chosen)
-        for name, selectors in PRESETS.items()
+        for name, selectors in known.items()
         if name in settings.presets or not chosen
     ]
     own = [

@@ -40,7 +40,7 @@ def waits(monkeypatch):
 def pull(home, answer, said=None, **settings):
     with gateway(answer) as (url, seen):
         given = PullSettings(url=url, queries={"load": "node_load1"}, **settings)
-        return landing.pull(home, given, WINDOW, ([] if said is None else said).append), seen
+        return landing.pull(home, given, WINDOW, ([] if said is None else said).append, replace=True), seen
 
 
 def test_passing_failures_are_retried_with_growing_waits(home, waits):

@@ -33,7 +33,9 @@ def home(tmp_path):
 
 
 def pull(home, url, window=HOUR, said=None, **settings):
-    landing.pull(home, PullSettings(url=url, **settings), window, ([] if said is None else said).append)
+    landing.pull(
+        home, PullSettings(url=url, **settings), window, ([] if said is None else said).append, replace=True
+    )
     return scraped.landed(home, window.name)
 
 
