@@ -25,7 +25,7 @@ from telemetry_assets.model.words import count, listing
 from telemetry_assets.pipeline.settings import settings_of
 from telemetry_assets.sources import registry
 from telemetry_assets.sources.roles import Roles
-from telemetry_assets.sources.unpack import Left
+from telemetry_assets.sources.strays import Left
 from telemetry_assets.stages.mapping import resolve
 from telemetry_assets.store import inputs
 from telemetry_assets.store.home import Home

@@ -1,16 +1,17 @@
 """The first step: an experiment's files into the input tables, with every record accounted for."""
 
-import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from pathlib import PurePosixPath
 
+import msgspec
 import polars as pl
 
 from telemetry_assets.model import quality, tables, words
-from telemetry_assets.model.parsed import FRAMES
+from telemetry_assets.model.errors import TelemetryError
+from telemetry_assets.model.parsed import FRAMES, Parsed
 from telemetry_assets.model.schema import UTC_TIME, SchemaError
 from telemetry_assets.model.settings import Settings
 from telemetry_assets.pipeline.lifecycle import begin
@@ -19,22 +20,48 @@ from telemetry_assets.pipeline.settings import settings_of
 from telemetry_assets.pipeline.step import INGEST, BlockedError, Job, Outcome
 from telemetry_assets.stages.file_hosts import with_hosts
 from telemetry_assets.stages.ledger import FATES, Ledger
+from telemetry_assets.stages.limits import refuse_large_grid
 from telemetry_assets.stages.quality import input_checks, input_notes
-from telemetry_assets.stages.scrapes import Readings, ScrapeBuilder
+from telemetry_assets.stages.scrape_times import COPIED, Scrape, Timing, time_scrapes
+from telemetry_assets.stages.scrapes import CONFLICT, Readings, ScrapeBuilder
 from telemetry_assets.stages.spans import build_records, build_spans
 from telemetry_assets.stages.trials import trial_table, trials_of
 from telemetry_assets.store import inputs
+
+_SCRAPE_TIMES = "scrape_times.json"
+# With fewer of a file's records in conflict, a clock has stuttered. With more, a whole series may be lost.
+_MAX_CONFLICT_SHARE = 0.1
 
 
 class _Files:
     """The pieces of an experiment's files, numbered by file and sorted into trials."""
 
-    def __init__(self, pieces: Sequence[Piece], settings: Settings) -> None:
-        self.pieces = pieces
+    def __init__(self, pieces: Sequence[Piece], settings: Settings, known_times: Mapping[str, int]) -> None:
         self.numbers = {name: number for number, name in enumerate(sorted({p.parsed.file for p in pieces}))}
         read = sorted({piece.parsed.file for piece in pieces if piece.parsed.status != "ignored"})
         self.trials = trials_of(read, settings)
         self.ledger = Ledger()
+        self.timing = self._timing(pieces, settings, known_times)
+        self.unplaced = {p.parsed.file for p in pieces if p.untimed and not self._time_of(p)}
+        self.pieces = [_skipped(p, COPIED) if p.parsed.file in self.unplaced else p for p in pieces]
+
+    def _timing(self, pieces: Sequence[Piece], settings: Settings, known: Mapping[str, int]) -> Timing:
+        untimed = defaultdict(list)
+        for piece in pieces:
+            if piece.untimed and not piece.snapshot:
+                untimed[piece.parsed.file].append(piece)
+        scrapes = []
+        for file, own in untimed.items():
+            place = pl.lit(f"{self.trials[file]}\n{settings.for_file(file).host}")
+            series = pl.concat(piece.parsed.series for piece in own)
+            numbers = series.select(pl.struct("name", "labels", place=place).hash()).to_series()
+            modified = round(own[0].origin.stat().st_mtime * 1e6)
+            scrapes.append(Scrape(file, "".join(piece.untimed or "" for piece in own), modified, numbers))
+        return time_scrapes(scrapes, {p.parsed.file: p.snapshot for p in pieces if p.snapshot}, known)
+
+    def _time_of(self, piece: Piece) -> int | None:
+        """The time of a piece's readings that state none."""
+        return piece.snapshot or self.timing.times.get(piece.parsed.file)
 
     def gather(self, content: str) -> pl.DataFrame:
         """One of the readers' frames from all files, with `file` and `trial`."""
@@ -63,21 +90,11 @@ class _Files:
                 yield Readings(number, series, partial(self._samples, piece))
 
     def _samples(self, piece: Piece) -> pl.DataFrame:
-        """Readings that state no time take that of the snapshots beside them, else their file's."""
         assert piece.samples
         samples = pl.read_ipc(piece.samples.read_bytes())
         if not piece.untimed:
             return samples
-        folder = PurePosixPath(piece.parsed.file).parent
-        beside = [
-            p.snapshot for p in self.pieces if p.snapshot and PurePosixPath(p.parsed.file).parent == folder
-        ]
-        moment = (
-            statistics.median_low(beside)
-            if beside
-            else datetime.fromtimestamp(piece.origin.stat().st_mtime, UTC)
-        )
-        return samples.with_columns(pl.col("time").fill_null(pl.lit(moment).cast(UTC_TIME)))
+        return samples.with_columns(pl.col("time").fill_null(pl.lit(self._time_of(piece)).cast(UTC_TIME)))
 
     def table(self) -> pl.DataFrame:
         rows: dict[str, dict[str, object]] = {}
@@ -114,7 +131,20 @@ class _Files:
         notes = defaultdict(list)
         for (check, detail), names in sharing.items():
             notes[check].append(f"{words.listing(list(names), most=1)}: {detail}")
+        for check, more in (("clocks", self.timing.notes), ("complete_input", self._conflicts())):
+            if more:
+                notes[check] += more
         return dict(notes)
+
+    def _conflicts(self) -> list[str]:
+        names, records = list(self.numbers), self.ledger.counts["records"]
+        conflicts = self.ledger.rejects.filter(cause=CONFLICT)["file"].value_counts().sort("file")
+        return [
+            f"{names[file]}: {count:,} of its {records[file]:,} records give a series a second value at one time, "
+            "and only the lowest is kept. Add the column that tells them apart, or name it in table.labels."
+            for file, count in conflicts.iter_rows()
+            if count > _MAX_CONFLICT_SHARE * records[file]
+        ]
 
     def trial_labels(self) -> dict[str, dict[str, str]]:
         stated: dict[str, dict[str, str]] = defaultdict(dict)
@@ -125,6 +155,31 @@ class _Files:
             if (trial := self.trials.get(parsed.file)) in filled:
                 stated[str(trial)] |= parsed.trial_labels
         return stated
+
+
+def _skipped(piece: Piece, reason: str) -> Piece:
+    parsed = Parsed(file=piece.parsed.file, format=piece.parsed.format, status="skipped", reason=reason)
+    return replace(piece, parsed=parsed, samples=None)
+
+
+def _known_times(job: Job) -> dict[str, int]:
+    """The times that earlier runs gave to scrapes without any. They lie with the tables, so a copy keeps them."""
+    with suppress(msgspec.DecodeError):
+        stored = job.home.warehouse.read_file(job.name, _SCRAPE_TIMES)
+        return msgspec.json.decode(stored or b"{}", type=dict[str, int])
+    return {}
+
+
+def _refuse_lost_times(job: Job, found: _Files) -> None:
+    """Where only the stored tables still have the times of some scrapes, those tables must stay."""
+    if not found.unplaced:
+        return
+    try:
+        stored = job.home.warehouse.scan(tables.FILES.name, job.name).filter(pl.col("stored") > 0).collect()
+    except (TelemetryError, pl.exceptions.PolarsError):
+        return
+    if lost := sorted(found.unplaced.intersection(stored["file"])):
+        raise BlockedError(quality.READABLE.failed(f"{lost[0]}: {COPIED} The stored results stand.", lost))
 
 
 def _unreadable(found: _Files, place: str) -> BlockedError:
@@ -149,6 +204,7 @@ def _unreadable(found: _Files, place: str) -> BlockedError:
 
 def _write(job: Job, found: _Files, settings: Settings, fingerprint: str, place: str) -> Outcome:
     warehouse, ledger = job.home.warehouse, found.ledger
+    _refuse_lost_times(job, found)
     ledger.reject(found.gather("rejects"), pl.repeat(True, pl.len()), pl.col("reason"))
     spans, unpaired = build_spans(found.gather("events"), found.gather("jobs"), ledger, settings)
     records = pl.concat([build_records(found.gather("records"), ledger), unpaired], how="diagonal")
@@ -161,6 +217,9 @@ def _write(job: Job, found: _Files, settings: Settings, fingerprint: str, place:
             # Raised before the first table is replaced, so that the last good ones all stay.
             if not ledger.counts["stored"].total():
                 raise _unreadable(found, place)
+            refuse_large_grid(scrapes.series, settings)
+            if found.timing.known:
+                warehouse.write_file(job.name, _SCRAPE_TIMES, msgspec.json.encode(found.timing.known))
 
         rows = {
             "raw_scrapes": warehouse.write_readings(
@@ -200,7 +259,8 @@ def ingest(job: Job) -> Outcome:
         pieces = load_pieces(parse_files(source, listed, settings, job.home.cache(job.name), job.progress))
         job.progress("checking")
         return job.save(
-            INGEST, _write(job, _Files(pieces, settings), settings, fingerprint, str(source.path))
+            INGEST,
+            _write(job, _Files(pieces, settings, _known_times(job)), settings, fingerprint, str(source.path)),
         )
     except SchemaError as error:
         raise BlockedError(quality.SCHEMA.failed(str(error))) from error

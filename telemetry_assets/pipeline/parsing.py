@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,6 +22,7 @@ from telemetry_assets.model.parsed import FRAMES, Note, Parsed
 from telemetry_assets.model.schema import SchemaError
 from telemetry_assets.model.settings import Settings
 from telemetry_assets.sources.registry import folders_of, read_file
+from telemetry_assets.stages.limits import SeriesTally
 from telemetry_assets.stages.selection import STRAY_REASON, strays
 from telemetry_assets.store import files
 from telemetry_assets.store.inputs import SETTINGS_FILE, Input, Listed, describe
@@ -38,18 +40,22 @@ class _Entry(msgspec.Struct):
     trial_labels: dict[str, str]
     notes: list[tuple[str, str]]
     samples: str | None
-    untimed: bool
+    checksum: int
+    untimed: str | None
     snapshot: int | None
 
 
 @dataclass(frozen=True)
 class Piece:
-    """`parsed.series` has a `samples` count. `snapshot` is the time of readings that were all made at once."""
+    """`parsed.series` has a `samples` count. `snapshot` is the time of readings that were all made at once.
+
+    `untimed` is a digest of the values, where some state no time.
+    """
 
     parsed: Parsed
     origin: UPath
     samples: Path | None
-    untimed: bool
+    untimed: str | None
     snapshot: int | None
 
 
@@ -106,9 +112,11 @@ def _unpacked(content: bytes) -> pl.DataFrame:
 def _stored(parsed: Parsed, samples: Path) -> _Entry:
     frames = {name: getattr(parsed, name) for name in FRAMES if name != "samples"}
     times = parsed.samples["time"].to_physical()
+    checksum = 0
     if len(times):
-        with samples.open("wb") as sink:
-            parsed.samples.write_ipc(sink, compression="lz4")
+        content = parsed.samples.write_ipc(None, compression="lz4").getbuffer()
+        samples.write_bytes(content)
+        checksum = zlib.crc32(content)
     at_once = len(times) == parsed.series.height and times.null_count() < len(times)
     return _Entry(
         {name: _packed(frame) for name, frame in frames.items() if frame.height},
@@ -116,7 +124,8 @@ def _stored(parsed: Parsed, samples: Path) -> _Entry:
         parsed.trial_labels,
         list(parsed.notes),
         samples.name if len(times) else None,
-        times.has_nulls(),
+        checksum,
+        _digest(parsed.samples["value"].to_numpy().tobytes()) if times.has_nulls() else None,
         times.drop_nulls().sort()[0] if at_once else None,
     )
 
@@ -149,7 +158,9 @@ def _loaded(entry: _Entry, origin: UPath, folder: Path) -> Piece:
 _NOTHING = Parsed()
 
 
-def _all_stored(pieces: Iterator[Parsed], stem: Path, tell: Callable[[], None]) -> list[_Entry]:
+def _all_stored(
+    pieces: Iterator[Parsed], stem: Path, tell: Callable[[], None], tally: SeriesTally
+) -> list[_Entry]:
     """Each piece is packed while the next is read."""
     entries: list[Future[_Entry]] = []
     with ThreadPoolExecutor(1, "packing") as packer:
@@ -157,17 +168,23 @@ def _all_stored(pieces: Iterator[Parsed], stem: Path, tell: Callable[[], None]) 
             tell()
             if entries:
                 entries[-1].result()
-            entries.append(packer.submit(_stored, _conformed(parsed), stem.with_suffix(f".{number}.arrow")))
+            tally.add(_conformed(parsed).series)
+            entries.append(packer.submit(_stored, parsed, stem.with_suffix(f".{number}.arrow")))
     return [entry.result() for entry in entries]
 
 
 def _parse(
-    path: UPath, file: Listed, read: Callable[[], Iterator[Parsed]], stem: Path, tell: Callable[[], None]
+    path: UPath,
+    file: Listed,
+    read: Callable[[], Iterator[Parsed]],
+    stem: Path,
+    tell: Callable[[], None],
+    tally: SeriesTally,
 ) -> tuple[list[_Entry], bool]:
     """Read a file, again if it changed meanwhile. Say whether the result is that of the file as listed."""
     before = file
     for _ in range(_ATTEMPTS):
-        entries = _all_stored(read(), stem, tell)
+        entries = _all_stored(read(), stem, tell, tally)
         after = describe(file.name, path.path) if files.is_local(path) else before
         if after == before:
             return entries, after == file
@@ -177,20 +194,33 @@ def _parse(
     return entries, False
 
 
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
 def _key(facts: object) -> str:
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+    return _digest(json.dumps(facts).encode())
+
+
+def _sealed(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4) + content
 
 
 def _cached(index: Path) -> list[_Entry] | None:
+    """None where any part is missing or damaged, so that the file is parsed again."""
     try:
-        entries = msgspec.msgpack.decode(index.read_bytes(), type=list[_Entry])
+        stored = index.read_bytes()
+        if stored != _sealed(stored[4:]):
+            return None
+        entries = msgspec.msgpack.decode(stored[4:], type=list[_Entry])
+        whole = all(
+            zlib.crc32((index.parent / entry.samples).read_bytes()) == entry.checksum
+            for entry in entries
+            if entry.samples
+        )
     except (OSError, msgspec.DecodeError):
         return None
-    return (
-        entries
-        if all((index.parent / entry.samples).exists() for entry in entries if entry.samples)
-        else None
-    )
+    return entries if whole else None
 
 
 def parse_files(
@@ -209,7 +239,7 @@ def parse_files(
     held = defaultdict(list)
     for entry in folder.iterdir():
         held[entry.name.partition(".")[0]].append(entry.name)
-    keys, pieces = set(), []
+    keys, pieces, tally = set(), [], SeriesTally(settings)
     for number, file in enumerate(listed, 1):
         path, shared = paths[file.name], folders[file.name]
         keys.add(key := _key([context, str(path), file]))
@@ -222,9 +252,9 @@ def parse_files(
             for earlier in held[key]:
                 (folder / earlier).unlink(missing_ok=True)
             read = partial(read_file, path, name, settings, shared)
-            entries, as_listed = _parse(path, file, read, alone, tell)
+            entries, as_listed = _parse(path, file, read, alone, tell, tally)
             if as_listed:
-                (together if shared.memory else alone).write_bytes(msgspec.msgpack.encode(entries))
+                (together if shared.memory else alone).write_bytes(_sealed(msgspec.msgpack.encode(entries)))
         pieces += [Cached(entry, path, folder) for entry in entries]
     for stale in (name for key, names in held.items() if key not in keys for name in names):
         (folder / stale).unlink()

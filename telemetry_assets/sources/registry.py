@@ -21,10 +21,12 @@ from telemetry_assets.sources.document import CUT_OFF, Document, Folder
 from telemetry_assets.sources.json_text import starts_like_json
 from telemetry_assets.sources.pull.receipt import with_requested_period
 from telemetry_assets.sources.reader import Reader, TableReader, TextReader
+from telemetry_assets.sources.redaction import redacted
+from telemetry_assets.sources.series import TooManySeriesError
 from telemetry_assets.sources.sheet import Sheet
-from telemetry_assets.sources.strays import is_other_matter, stray_reason
+from telemetry_assets.sources.strays import Left, is_other_matter, stray, unread
 from telemetry_assets.sources.typed_tables import json_sheets, parquet_sheets
-from telemetry_assets.sources.unpack import Left, documents, only_documents, settings_member
+from telemetry_assets.sources.unpack import documents, only_documents, settings_member
 
 # Each exports `READERS`. Text readers are asked before table readers, in this order. The last takes any table.
 _MODULES = (
@@ -70,7 +72,7 @@ def _as_neighbour(path: UPath, name: str, settings: Settings) -> Iterator[Docume
 
 
 def read_file(path: UPath, name: str, settings: Settings, folder: Folder | None = None) -> Iterator[Parsed]:
-    """The content of a file, in pieces if it is large or an archive. Bad content never raises.
+    """The content of a file, in pieces if it is large or an archive. Only too many series raise.
 
     `name` is the file's path inside its experiment. Every file and member gives at least one `Parsed`.
     """
@@ -88,13 +90,13 @@ def _read_documents(opened: Iterator[Document | Left]) -> Iterator[Parsed]:
 def open_file(
     path: UPath, name: str, settings: Settings, folder: Folder | None = None
 ) -> Iterator[Document | Left]:
-    if reason := stray_reason(name):
-        yield Left(name, "ignored", reason)
+    if left := stray(name, name):
+        yield left
         return
     try:
         stream = path.open("rb")
     except (PermissionError, FileNotFoundError, IsADirectoryError) as error:
-        yield Left(name, "skipped", f"It cannot be opened: {error.strerror or 'it is gone'}.")
+        yield unread(name, f"It cannot be opened: {error.strerror or 'it is gone'}.")
         return
     with stream:
         yield from documents(Document(name, stream, settings, folder=folder or Folder()))
@@ -109,6 +111,11 @@ def settings_inside(path: UPath, name: str) -> bytes | None:
 
 
 def read_document(document: Document) -> Iterator[Parsed]:
+    """All content leaves the readers through here, and so without credentials."""
+    return map(redacted, _pieces(document))
+
+
+def _pieces(document: Document) -> Iterator[Parsed]:
     if document.cut:
         document.note("complete_input", CUT_OFF)
     given, noted, reader = False, 0, None
@@ -123,7 +130,7 @@ def read_document(document: Document) -> Iterator[Parsed]:
         return
     except UnreadableError as error:
         reason = str(error)
-    except (OSError, MemoryError):
+    except (OSError, MemoryError, TooManySeriesError):
         raise
     except (Exception, pl.exceptions.PanicException) as error:
         # The message of an unforeseen error may quote the file, so only its kind is passed on.

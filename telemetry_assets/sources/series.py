@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from telemetry_assets.model.errors import UnreadableError
+from telemetry_assets.model.errors import TelemetryError
 from telemetry_assets.model.parsed import SERIES, Parsed, encode_labels
 from telemetry_assets.model.schema import UTC_TIME
 from telemetry_assets.sources.document import Document
@@ -48,9 +48,16 @@ def name_from_file(document: Document) -> str:
     return _DATE_IN_NAME.sub("", document.stem) or document.stem
 
 
+class TooManySeriesError(TelemetryError):
+    """It stops the run. To skip the file would replace good tables with those of the other files."""
+
+
 def refuse_many_series(count: int, document: Document) -> None:
     if count > (limit := document.settings.limits.series):
-        raise UnreadableError(f"It has more than {limit:,} series. If that is right, raise limits.series.")
+        raise TooManySeriesError(
+            f"{document.name} has more than {limit:,} series. "
+            "Drop the label that makes so many, split the experiment, or raise limits.series."
+        )
 
 
 def series_frame(rows: Iterable[SeriesRow]) -> pl.DataFrame:

@@ -12,14 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from tempfile import SpooledTemporaryFile
-from typing import Literal, NamedTuple
 
 from telemetry_assets.model.errors import UnreadableError
 from telemetry_assets.model.settings import Settings
 from telemetry_assets.sources import packing
 from telemetry_assets.sources.document import Document, Folder
 from telemetry_assets.sources.packing import ArchiveCutError, Member
-from telemetry_assets.sources.strays import stray_reason
+from telemetry_assets.sources.strays import Left, stray, unread
 
 # Below this size no ratio counts as suspicious.
 _SMALL_BYTES = 64 * 2**20
@@ -30,14 +29,6 @@ _OFFICE_PARTS = frozenset({"[Content_Types].xml", "_rels/.rels", "xl/workbook.xm
 
 class LimitError(UnreadableError):
     """A limit that ends the reading of the whole archive, and not only of one member."""
-
-
-class Left(NamedTuple):
-    """A file or member that no reader gets."""
-
-    name: str
-    status: Literal["skipped", "ignored"]
-    reason: str
 
 
 @dataclass
@@ -174,8 +165,10 @@ def _members(archive: Document, members: list[Member], budget: Budget) -> Iterat
             yield Left(
                 name, "skipped", "Its path leads outside the archive. Pack it again from its own folder."
             )
-        elif reason := stray_reason("/".join(parts)) if member.is_file else "A link or a device, not a file.":
-            yield Left(name, "ignored", reason)
+        elif left := stray(name, "/".join(parts)):
+            yield left
+        elif not member.is_file:
+            yield unread(name, "It is a link or a device, not a file. Pack the file that it stands for.")
         else:
             folder = folders[name.rpartition("/")[0]]
             folder.files[name] = partial(_as_neighbour, name, member, budget)

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from telemetry_assets.model import words
-from telemetry_assets.model.errors import TelemetryError
 from telemetry_assets.model.schema import UTC_TIME
 from telemetry_assets.stages.experiment import Experiment, in_batches
 from telemetry_assets.stages.signals import Batch, split_traces
@@ -71,11 +69,6 @@ def grid_batches(experiment: Experiment) -> Iterator[Batch]:
     series = experiment.series.with_columns(
         cells=(pl.min_horizontal(seconds, reach) / settings.grid.step + 1).cast(pl.Int64)
     )
-    if (cells := int(series["cells"].sum())) > settings.limits.grid_cells:
-        raise TelemetryError(
-            f"A grid with a step of {words.duration(settings.grid.step)} would have about {cells:,} cells, and the "
-            f"limit is {settings.limits.grid_cells:,}. Set a longer grid.step, or raise limits.grid_cells."
-        )
     sized = series.with_columns(samples=pl.max_horizontal("samples", "cells"))
     for batch in in_batches(sized, ["series"], streamed=True):
         traces = split_traces(experiment.readings(batch), "series")

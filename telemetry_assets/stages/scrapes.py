@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from telemetry_assets.model.errors import TelemetryError
 from telemetry_assets.model.identity import host_of, host_wanted
 from telemetry_assets.model.settings import Settings
 from telemetry_assets.model.tables import RAW_SERIES
 from telemetry_assets.stages.experiment import in_batches
 from telemetry_assets.stages.ledger import Ledger
+from telemetry_assets.stages.limits import grid_cells, refuse_series
 from telemetry_assets.stages.mapping import Resolved, resolve
 from telemetry_assets.stages.meter_codes import CODES, is_code, watts_per_unit
 from telemetry_assets.stages.regroup import by_batch, in_order
 from telemetry_assets.stages.selection import outside_window
 
-OUT_OF_RANGE = "range"
+OUT_OF_RANGE, CONFLICT = "range", "conflict"
 
 _IDENTITY = ("trial", "name", "labels", "unit")
 _LIMITS = {
@@ -76,11 +76,11 @@ class ScrapeBuilder:
 
     @property
     def series(self) -> pl.DataFrame:
-        """`raw_series`, with each series' `start` and `stop`, and whether it is `ambient`."""
+        """`raw_series`, with each series' `start`, `stop` and grid `cells`, and whether it is `ambient`."""
         nothing = (
             RAW_SERIES.empty()
             .with_columns(pl.lit(None, pl.Datetime("us", "UTC")).alias(end) for end in ("start", "stop"))
-            .with_columns(ambient=False)
+            .with_columns(ambient=False, cells=0.0)
         )
         return pl.concat([nothing, *self._stored], how="diagonal_relaxed")
 
@@ -103,17 +103,12 @@ class ScrapeBuilder:
             if readings.height:
                 self._ledger.count("stored", readings)
                 described = batch.select(*_IDENTITY, "raw_series", "type", "format", "ambient")
-                self._stored.append(described.join(_movement(readings), on="raw_series"))
+                self._stored.append(described.join(_movement(readings, self._settings), on="raw_series"))
                 yield readings, batch
 
     def _distinct(self, local: pl.DataFrame) -> pl.DataFrame:
         series = local.group_by(_IDENTITY).agg(pl.col("type", "format").min(), pl.col("samples").sum())
-        if series.height > (limit := self._settings.limits.series):
-            worst = series["name"].value_counts(sort=True).row(0)
-            raise TelemetryError(
-                f"The files hold {series.height:,} series, {worst[1]:,} of them named {worst[0]}, and the limit is "
-                f"{limit:,}. Drop the label that makes so many, split the experiment, or raise limits.series."
-            )
+        refuse_series(series, self._settings)
         resolved = resolve(series.with_row_index("raw_series"), self._settings)
         limits = pl.DataFrame([_limits(each, self._settings) for each in resolved], _LIMITS, orient="row")
         # Signals are stored by host too, so a batch of them reads one stretch of this table.
@@ -161,7 +156,7 @@ class ScrapeBuilder:
         same_time = (number == number.shift()) & (time == time.shift())
         readings = self._ledger.drop("duplicates", readings, same_time & (value == value.shift()))
         reason = "the series has another value at this time; a column that tells the two apart may be missing"
-        return self._ledger.reject(readings, same_time, reason)
+        return self._ledger.reject(readings, same_time, reason, CONFLICT)
 
 
 def _firsts(readings: pl.DataFrame) -> np.ndarray:
@@ -181,7 +176,7 @@ def _all_possible(readings: pl.DataFrame, series: pl.DataFrame) -> bool:
     )
 
 
-def _movement(readings: pl.DataFrame) -> pl.DataFrame:
+def _movement(readings: pl.DataFrame, settings: Settings) -> pl.DataFrame:
     value, firsts = readings["value"].to_numpy(), _firsts(readings)
     before = np.roll(value, 1)
     before[firsts] = value[firsts]
@@ -195,4 +190,5 @@ def _movement(readings: pl.DataFrame) -> pl.DataFrame:
         {name: np.add.reduceat(moved, firsts, dtype=np.int32) for name, moved in moves.items()}
         | {"raw_series": readings["raw_series"].gather(firsts), "samples": ends - firsts}
         | {"start": readings["time"].gather(firsts), "stop": readings["time"].gather(ends - 1)}
+        | {"cells": grid_cells(readings["time"].to_physical().to_numpy(), firsts, settings)}
     )

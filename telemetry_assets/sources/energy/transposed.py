@@ -6,8 +6,11 @@ import polars as pl
 from telemetry_assets.model.catalogue.meters import COLUMN_STEP
 from telemetry_assets.model.errors import UnreadableError
 from telemetry_assets.model.identity import ROLES
+from telemetry_assets.model.metric import folded
 from telemetry_assets.model.parsed import Parsed, encode_labels
 from telemetry_assets.model.units import parse_unit
+from telemetry_assets.model.words import amount
+from telemetry_assets.sources.document import Document
 from telemetry_assets.sources.headers import key_of
 from telemetry_assets.sources.numbers import parse_numbers
 from telemetry_assets.sources.reader import TableReader
@@ -17,6 +20,11 @@ from telemetry_assets.sources.time_formats import looks_like_time
 from telemetry_assets.sources.times import parse_times
 
 _FEWEST_TIMES = 3
+_ASSUMED = "assumed unit"
+_JOULES = {"Wh": 3600, "kWh": 3.6e6, "J": 1}
+# From a board computer to a rack-sized GPU server.
+_MIN_MACHINE_WATTS, _MAX_MACHINE_WATTS = 2, 20_000
+_CURE = 'Set energy.interval_unit in experiment.toml, or head the first column like "machine [kWh]" or "machine [W]".'
 _MACHINE_COLUMNS = frozenset(
     map(key_of, (*ROLES["host"], "machine name", "machine id", "machines", "hosts", "nodes"))
 )
@@ -33,6 +41,27 @@ def _accepts(sheet: Sheet) -> bool:
         and all(map(looks_like_time, times[1:]))
         and times[1:] == sorted(set(times[1:]))
     )
+
+
+def _only_plausible_unit(means: np.ndarray, step: int | None, document: Document) -> str | None:
+    """`means` has the mean cell of each machine that drew anything, and `step` is in microseconds."""
+    if not len(means):
+        return None
+    if step is None:
+        raise UnreadableError(f"It states no unit. {_CURE}")
+    watts = {unit: float(np.median(means)) * joules * 1e6 / step for unit, joules in _JOULES.items()}
+    plausible = [unit for unit, draw in watts.items() if _MIN_MACHINE_WATTS <= draw <= _MAX_MACHINE_WATTS]
+    draws = " or ".join(f"{amount(watts[unit], 'W')} in {unit}" for unit in plausible or watts)
+    if len(plausible) != 1:
+        raise UnreadableError(f"It states no unit, and a typical machine would draw {draws}. {_CURE}")
+    (unit,) = plausible
+    document.note(
+        "assumptions",
+        f"It states no unit and is read as {unit}, the only one of Wh, kWh and J that gives a plausible machine: "
+        f"a typical one draws {amount(watts[unit], 'W')}. {_CURE}",
+    )
+    document.memory[_ASSUMED] = unit
+    return unit
 
 
 def _read(sheet: Sheet) -> Parsed:
@@ -73,15 +102,20 @@ def _read(sheet: Sheet) -> Parsed:
     name, reading = (
         ("machine_power", "gauge") if stated and stated.base == "W" else ("machine_energy", "interval")
     )
-    unit = unit or sheet.settings.energy.interval_unit
     filled = values.is_not_null().to_numpy()
     hosts, series = np.unique(sheet.label(machine).to_numpy()[row[filled]].astype(str), return_inverse=True)
     microseconds = np.repeat(times.to_physical().to_numpy(), sheet.height)
     # A row with holes does not show how long its intervals are. The header does.
     steps = np.sort(np.diff(np.unique(times.to_physical().to_numpy())))
+    step = int(steps[(len(steps) - 1) // 2]) if len(steps) else None
+    told = next((own.unit for key, own in sheet.settings.metrics.items() if folded(key) == name), None)
+    unit = unit or sheet.settings.energy.interval_unit or told or sheet.document.memory.get(_ASSUMED)
+    if not unit and filled.any():
+        means = np.bincount(series, values.to_numpy()[filled]) / np.bincount(series)
+        unit = _only_plausible_unit(means[means > 0], step, sheet.document)
     holed = (np.bincount(series) <= len(steps)) & (reading == "interval")
     labels = (
-        {"machine": str(host)} | ({COLUMN_STEP: str(steps[(len(steps) - 1) // 2])} if has_holes else {})
+        {"machine": str(host)} | ({COLUMN_STEP: str(step)} if has_holes else {})
         for host, has_holes in zip(hosts, holed, strict=True)
     )
     return Parsed(

@@ -75,12 +75,13 @@ def test_a_transposed_table_is_watt_hours_that_end_at_their_time_and_the_report_
     assert "read as Wh" in result.report().read_text()
 
 
-def test_watt_hours_that_are_implausible_are_asked_about_and_the_setting_settles_it(tmp_path):
-    (tmp_path / "wall.csv").write_text(HOURS + "a,0.1,0.2,0.2,0.1\n")
-    result = support.analyse(tmp_path, "energy")
-    assert not counted(result) and "energy.interval_unit" in result.check("energy_meters").detail
-    told = support.analyse(tmp_path, "energy", settings={"energy": {"interval_unit": "kWh"}})
-    assert counted(told) == {"platform": pytest.approx(0.6 * 3.6e6)} and told.check("energy_meters").passed
+@pytest.mark.parametrize(
+    "settings", [{"energy": {"interval_unit": "kWh"}}, {"metrics": {"machine_energy": {"unit": "kWh"}}}]
+)
+def test_a_setting_gives_a_transposed_table_its_unit(tmp_path, settings):
+    (tmp_path / "wall.csv").write_text(HOURS + "a,100,200,200,100\n")
+    told = support.analyse(tmp_path, "energy", settings=settings)
+    assert counted(told) == {"platform": pytest.approx(600 * 3.6e6)} and told.check("assumptions").passed
 
 
 def test_a_transposed_table_from_a_spreadsheet(tmp_path):
