@@ -40,7 +40,7 @@ def test_a_link_is_not_followed(tmp_path):
     link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "outside.csv")
     with tarfile.open(fileobj=packed, mode="w") as archive:
         archive.addfile(link)
-    assert states(read(packed.getvalue(), "a.tar")) == {"a.tar/link.csv": "ignored"}
+    assert states(read(packed.getvalue(), "a.tar")) == {"a.tar/link.csv": "skipped"}
 
 
 @pytest.mark.parametrize(
