@@ -1,9 +1,11 @@
 """Models that outlive a run: a trained one as a skops file, and the default one as a table of features."""
 
+import json
 from functools import cache
 from importlib.metadata import version
+from io import BytesIO
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import polars as pl
 
@@ -15,8 +17,6 @@ FILE = "workload_classifier.skops"
 # Raise it when a feature's formula changes, since a stored model would then misread that feature.
 FORMAT = 1
 LIBRARIES = ("telemetry-assets", "scikit-learn", "skops", "numpy")
-# The only type in our models that skops does not trust by itself.
-TRUSTED = ["sklearn.tree._tree.Tree"]
 # The units of examples/workloads and examples/programs; benchmarks/programs/reference.py writes it.
 REFERENCE = Path(__file__).with_name("reference.csv")
 
@@ -54,8 +54,21 @@ def dumps(model: Model, scores: list[dict[str, object]]) -> bytes:
     return io.dumps(content)
 
 
+def _without_estimator(data: bytes) -> bytes:
+    """The file with a plain value in its estimator's place, which another scikit-learn may fail to load."""
+    with ZipFile(BytesIO(data)) as stored, ZipFile(buffer := BytesIO(), "w") as copy:
+        schema = json.loads(stored.read("schema.json"))
+        schema["content"]["estimator"] = schema["content"]["format"]
+        for name in stored.namelist():
+            copy.writestr(name, json.dumps(schema) if name == "schema.json" else stored.read(name))
+    return buffer.getvalue()
+
+
 def loads(data: bytes | None, experiment: str) -> Model:
-    """The model that `classifier.from_experiment` names."""
+    """The model that `classifier.from_experiment` names, trained again on the units stored with it.
+
+    Training is seeded and quick, and gives the stored model unless scikit-learn has changed.
+    """
     from skops import io
 
     place = f'classifier.from_experiment: the experiment "{experiment}"'
@@ -65,19 +78,15 @@ def loads(data: bytes | None, experiment: str) -> Model:
             "`telemetry list` shows the experiments."
         )
     try:
-        content = io.loads(data, trusted=TRUSTED)
-        current = content["format"] == FORMAT and content["versions"]["scikit-learn"] == version(
-            "scikit-learn"
-        )
+        content = io.loads(_without_estimator(data), trusted=[])
+        if content["format"] != FORMAT:
+            raise UsageError(
+                f"{place} has a classifier whose features are now computed differently. Run it again."
+            )
+        features = tuple(content["features"])
+        known = pl.DataFrame(content["known_features"], schema=features, orient="row")
+        return models.fit(content["model"], features, known.with_columns(workload=content["known_workloads"]))
     except (BadZipFile, KeyError, TypeError, ValueError) as error:
         raise UsageError(
             f"{place} has a classifier that is damaged or not safe to load. Run it again."
         ) from error
-    if not current:
-        raise UsageError(f"{place} has a classifier from another version of the libraries. Run it again.")
-    features = tuple(content["features"])
-    known = pl.DataFrame(content["known_features"], schema=features, orient="row")
-    known = known.with_columns(workload=content["known_workloads"])
-    return Model(
-        content["model"], features, content["estimator"], content["centre"], content["spread"], known
-    )

@@ -99,7 +99,7 @@ def test_programs_that_no_model_learnt_from(trained, programs):
 
 def test_the_stored_model_has_its_features_scores_and_versions_and_no_pickle(trained):
     data = trained.experiment.file(stored.FILE)
-    content = skops.io.loads(data, trusted=stored.TRUSTED)
+    content = skops.io.loads(data, trusted=["sklearn.tree._tree.Tree"])
     assert content["features"] == list(TRAITS)
     assert len(content["scores"]) == trained.table("classifier_scores").height
     assert {"scikit-learn", "skops"} <= set(content["versions"])
