@@ -1,10 +1,12 @@
 """`telemetry export`: write an experiment's pod traces as arrays for model training."""
 
 import argparse
+import filecmp
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from upath import UPath
 
 from telemetry_assets.analyses.pods.loading import load_traces
 from telemetry_assets.analyses.pods.training import PARTS, split_trials, training_arrays
@@ -12,6 +14,7 @@ from telemetry_assets.cli import printable, say
 from telemetry_assets.model.errors import TelemetryError, UsageError
 from telemetry_assets.model.words import count, duration, listing
 from telemetry_assets.pipeline.steps import open_experiment
+from telemetry_assets.store import files
 from telemetry_assets.store.home import Home
 
 FILE = "pods.npz"
@@ -28,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         about = f"the share of each workload's trials for the {part} part (default: 0.15)"
         parser.add_argument(f"--{part}", metavar="SHARE", type=float, default=0.15, help=about)
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="seeds the split (default: 0)")
+    parser.add_argument("--replace", action="store_true", help="overwrite the file if it exists")
 
 
 def main(args: argparse.Namespace, home: Home) -> int:
@@ -53,10 +57,11 @@ def main(args: argparse.Namespace, home: Home) -> int:
     arrays = training_arrays(traces, parts, experiment.settings.simulated)
 
     path = args.out if args.out.suffix == ".npz" else args.out / FILE
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}")
-    np.savez_compressed(draft, allow_pickle=False, **arrays)
-    draft.replace(path)
+    with files.replacing(UPath(path)) as draft:
+        with draft.open("wb") as stream:
+            np.savez_compressed(stream, allow_pickle=False, **arrays)
+        if path.exists() and not args.replace and not filecmp.cmp(draft, path, shallow=False):
+            raise UsageError(f"{path} exists, with other content. Choose another --out, or give --replace.")
 
     trials = Counter(parts.values())
     if empty := [

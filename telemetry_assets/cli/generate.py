@@ -1,7 +1,9 @@
 """`telemetry generate`: write simulated pod traces for a replica count that was not measured."""
 
 import argparse
+import filecmp
 import json
+import tempfile
 from pathlib import Path
 
 import polars as pl
@@ -42,6 +44,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--steps", metavar="N", type=int, help="readings of each metric (default: as measured)"
     )
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="seeds the noise (default: 0)")
+    parser.add_argument(
+        "--replace", action="store_true", help="overwrite this workload's traces at this count"
+    )
 
 
 def _check(args: argparse.Namespace) -> None:
@@ -92,6 +97,23 @@ def _expectations(scaling: Scaling, replicas: int) -> list[str]:
     return lines
 
 
+def _place(trial: Path, out: Path, replace: bool) -> Path:
+    """Move a new trial into `out`. An earlier one gives way whole, since a mix of two would read as one."""
+    folder = out / trial.name
+    earlier = sorted(folder.glob(f"{trial.name}_*"))
+    if not replace and filecmp.cmpfiles(folder, trial, [file.name for file in earlier], shallow=False)[
+        1:
+    ] != ([], []):
+        raise UsageError(f"{folder} holds other traces. Choose another --out, or give --replace.")
+    for file in earlier:
+        file.unlink()
+    folder.mkdir(exist_ok=True)
+    for file in trial.iterdir():
+        file.replace(folder / file.name)
+    (trial.parent / SETTINGS_FILE).replace(out / SETTINGS_FILE)
+    return folder
+
+
 def main(args: argparse.Namespace, home: Home) -> int:
     _check(args)
     experiment = open_experiment(home, args.experiment)
@@ -108,7 +130,10 @@ def main(args: argparse.Namespace, home: Home) -> int:
     notes = cautions(scaling, args.replicas)
     trace = generate(scaling, args.replicas, args.seed, args.steps)
     naming = naming_of(experiment.find(*names.MEASURED)["source"].unique().to_list())
-    folder = write_trace(args.out, trace, naming, _gpu_labels(experiment, workload), notes)
+    args.out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=args.out) as draft:
+        trial = write_trace(Path(draft), trace, naming, _gpu_labels(experiment, workload), notes)
+        folder = _place(trial, args.out, args.replace)
     for note in notes:
         say(f"warning: {note}")
     print(

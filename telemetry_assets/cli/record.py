@@ -93,6 +93,8 @@ def _land(staging: Path, home: Home, name: str) -> None:
         if files.is_local(home.landing):
             staging.chmod(home.landing.stat().st_mode & 0o777)
             staging.rename(Path(home.landing.path, name))
+        elif (home.landing / name).exists():
+            raise FileExistsError("another experiment has taken that name")
         else:
             files.write_bytes(home.landing / name / FILE_NAME, (staging / FILE_NAME).read_bytes())
             shutil.rmtree(staging)

@@ -89,6 +89,21 @@ def test_generated_traces_are_kept_apart_from_other_files(home, tmp_path):
     assert (tmp_path / "experiment.toml").read_text() == "# mine"
 
 
+@pytest.mark.parametrize("command", ["export pods", "generate pods --workload text --replicas 4"])
+def test_earlier_output_is_overwritten_only_by_the_same_or_when_asked(home, tmp_path, capsys, command):
+    def written():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    arguments = (*command.split(), "--out", tmp_path)
+    assert [telemetry(home, *arguments) for _ in range(2)] == [0, 0]
+    first = written()
+    assert telemetry(home, *arguments, "--seed", 1) == 2
+    assert "--replace" in capsys.readouterr().err
+    assert written() == first
+    assert telemetry(home, *arguments, "--seed", 1, "--replace") == 0
+    assert written() != first and written().keys() == first.keys()
+
+
 @pytest.fixture(scope="module")
 def exported(home, tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
