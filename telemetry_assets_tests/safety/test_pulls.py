@@ -159,3 +159,10 @@ def test_no_credential_of_a_label_or_a_query_is_stored(server, home, call):
         content = b"".join([opened.comment, *map(opened.read, opened.namelist())])
     assert b"site.example/health" in content
     assert b"hunter2" not in content and b"s3cret" not in content
+
+
+def test_another_tenant_is_another_request(server, call, monkeypatch):
+    assert call("pull", server.url, *DAY)[0] == 0
+    monkeypatch.setenv("TELEMETRY_PROMETHEUS_TENANT", "physics")
+    status, _, errors = call("pull", server.url, *DAY)
+    assert status == 2 and "different tenant" in errors

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import zipfile
 from collections import Counter
 from pathlib import Path
@@ -12,7 +13,7 @@ from upath import UPath
 from telemetry_assets.model.settings.pull import PullSettings
 from telemetry_assets.model.words import listing
 from telemetry_assets.sources.pull.client import Matrix, Reply
-from telemetry_assets.sources.pull.credentials import without_url_credentials
+from telemetry_assets.sources.pull.credentials import TENANT, without_url_credentials
 from telemetry_assets.sources.pull.presets import PRESETS
 from telemetry_assets.sources.pull.promql import Selector
 from telemetry_assets.sources.pull.queries import queries
@@ -30,6 +31,7 @@ def request_digests(settings: PullSettings, window: Window) -> dict[str, str]:
         "presets": sorted(set(settings.presets or (() if settings.queries else PRESETS))),
         "queries": sorted(settings.queries.items()),
         "hosts": sorted(set(settings.hosts)),
+        "tenant": os.environ.get(TENANT, "").strip(),
         "step": settings.step,
         "use of --backfill": window.tiles,
     }
