@@ -28,7 +28,7 @@ bench: $(BIN)/telemetry
 	$(BIN)/python -m benchmarks $(BENCH)
 
 dev: $(BIN)/telemetry
-	PATH="$(CURDIR)/$(BIN):$$PATH" dagster dev
+	$(BIN)/telemetry --home data ui
 
 $(UV):
 	$(PYTHON) -m venv .tools

@@ -27,15 +27,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _require_free(host: str, port: int) -> None:
-    if not 0 < port < 65_536:
-        raise UsageError("--port must be from 1 to 65535.")
+def _require_free(host: str, port: int, advice: str) -> None:
+    from telemetry_assets.report.server import listen
+
     try:
-        socket.create_server((host, port)).close()
+        listen(host, port).close()
     except OSError as error:
-        raise TelemetryError(
-            f"Cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}. Choose another --port."
-        ) from None
+        cause = error.strerror if (error.errno or 0) < 0 else os.strerror(error.errno or 0)
+        raise TelemetryError(f"Cannot listen on {host}:{port}: {cause}. {advice}") from None
 
 
 def _answers(host: str, port: int) -> bool:
@@ -44,60 +43,50 @@ def _answers(host: str, port: int) -> bool:
     return False
 
 
-def _stop(dagster: subprocess.Popen[bytes]) -> None:
-    """Dagster's servers can outlive a polite request, so what is left after a while is killed."""
+def _family(dagster: subprocess.Popen[bytes]) -> set[psutil.Process]:
     with suppress(psutil.NoSuchProcess):
-        family = [psutil.Process(dagster.pid), *psutil.Process(dagster.pid).children(recursive=True)]
-        dagster.terminate()
-        for survivor in psutil.wait_procs(family, timeout=_PATIENCE_SECONDS)[1]:
-            with suppress(psutil.NoSuchProcess):
-                survivor.kill()
+        return {(process := psutil.Process(dagster.pid)), *process.children(recursive=True)}
+    return set()
+
+
+def _stop(dagster: subprocess.Popen[bytes], known: set[psutil.Process]) -> None:
+    """Dagster's servers can outlive a polite request, so what is left after a while is killed."""
+    family = known | _family(dagster)
+    dagster.terminate()
+    for survivor in psutil.wait_procs(family, timeout=_PATIENCE_SECONDS)[1]:
+        with suppress(psutil.NoSuchProcess):
+            survivor.kill()
 
 
 def main(args: argparse.Namespace, home: Home) -> int:
-    _require_free(args.host, args.port)
+    from telemetry_assets.report import server
+
+    if not 0 < args.port < 65_536:
+        raise UsageError("--port must be from 1 to 65535.")
+    if args.port == server.port_of(home):
+        raise UsageError(f"The reports are served on port {args.port}. Choose another --port.")
+    _require_free(args.host, args.port, "Choose another --port.")
+    advice = f"If no other `telemetry ui` is using this home, set reports_port in {home.root / CONFIG_FILE}."
+    _require_free(args.host, server.port_of(home), advice)
     say("Starting Dagster...")
     from telemetry_assets.defs.instance import open_instance
-    from telemetry_assets.report import server
 
     with open_instance(home):
         pass
-    try:
-        server.serve(home, args.host)
-    except OSError:
-        raise TelemetryError(
-            f"The reports' port {server.port_of(home)} is taken. If no other `telemetry ui` is using this home, "
-            f"set reports_port in {home.root / CONFIG_FILE}."
-        ) from None
-    command = [
-        sys.executable,
-        "-W",
-        "ignore",
-        "-m",
-        "dagster",
-        "dev",
-        "--module-name",
-        "telemetry_assets.definitions",
-    ]
-    command += [
-        "--host",
-        args.host,
-        "--port",
-        str(args.port),
-        "--log-level",
-        "warning",
-        "--code-server-log-level",
-        "warning",
-    ]
+    command = [sys.executable, "-W", "ignore", "-m", "telemetry_assets.defs.deployment.webserver"]
+    command += [args.host, str(args.port), str(os.getpid())]
     environment = os.environ | {"DAGSTER_HOME": str(home.dagster), "TELEMETRY_HOME": str(home.root)}
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(number, signal.default_int_handler)
     log = home.dagster / "ui.log"
     with log.open("wb") as output:
         dagster = subprocess.Popen(command, env=environment, cwd=home.dagster, stdout=output, stderr=output)
+    family: set[psutil.Process] = set()
     try:
         while dagster.poll() is None and not _answers(args.host, args.port):
             time.sleep(0.2)
+        # Noted now, because the children of a server that crashes can no longer be found through it.
+        family = _family(dagster)
         if dagster.poll() is None:
             print(
                 f"UI:       http://{args.host}:{args.port}\nReports:  {server.url_of(home)}\nWatching: {home.landing}",
@@ -106,6 +95,7 @@ def main(args: argparse.Namespace, home: Home) -> int:
             say(f"Dagster logs to {log}. Press Ctrl-C to stop.")
         dagster.wait()
     except KeyboardInterrupt:
-        _stop(dagster)
         return 0
+    finally:
+        _stop(dagster, family)
     raise TelemetryError(f"Dagster stopped. The end of {log}:\n{log.read_text(errors='replace')[-1500:]}")

@@ -1,10 +1,8 @@
 """The sensors and the schedule that keep experiments up to date."""
 
 import json
-import os
 import time
 from collections.abc import Collection
-from contextlib import suppress
 
 import dagster as dg
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition as AssetJob
@@ -14,7 +12,6 @@ from telemetry_assets.defs.runs import PARTITION_TAG, end_dead_runs
 from telemetry_assets.pipeline import watch
 from telemetry_assets.pipeline.notify import notify, post, webhook_of
 from telemetry_assets.pipeline.steps import TABLES
-from telemetry_assets.report.server import serve
 from telemetry_assets.store import inputs, state
 from telemetry_assets.store.home import Home
 
@@ -34,10 +31,6 @@ def landing_sensor(home: Home, job: AssetJob) -> dg.SensorDefinition:
     @dg.sensor(job=job, minimum_interval_seconds=_TICK_SECONDS, default_status=dg.DefaultSensorStatus.RUNNING)
     def landing_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Runs each folder or file in `landing/` once it has stopped changing, and again when it changes."""
-        if os.environ.get("DAGSTER_IS_DEV_CLI"):
-            # Under a bare `dagster dev` nothing else serves the reports that the assets link to.
-            with suppress(OSError):
-                serve(home)
         seen = {name: watch.Seen(*entry) for name, entry in json.loads(context.cursor or "{}").items()}
         for name in end_dead_runs(context.instance, home):
             if name in seen and seen[name].retries < _MOST_RETRIES:

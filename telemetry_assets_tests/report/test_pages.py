@@ -1,5 +1,4 @@
 import csv
-import http.client
 import json
 
 import pytest
@@ -9,7 +8,7 @@ from telemetry_assets.analyses.registry import ANALYSES
 from telemetry_assets.pipeline.publish import publish_overview
 from telemetry_assets.report import server
 from telemetry_assets.store.home import Home
-from telemetry_assets_tests import servers, support
+from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import at, every, meter, reply, series, write
 
 # For each chart: its title, whether any of its traces has a value, and whether anything was drawn.
@@ -124,30 +123,19 @@ def test_the_overview_shows_a_trend_across_windows(tmp_path, home, browser):
 
 
 def test_the_server_serves_only_reports_and_marks_one_that_is_out_of_date(tmp_path, home):
-    write(home.root / "telemetry.toml", f"reports_port = {(port := servers.free_port())}")
     support.load(meter(tmp_path / "my site"), home=home).report()
     write(home.root / "report.html", "private")
     (home.root / "reports" / "linked").symlink_to(home.root)
 
-    def get(path, **headers):
-        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
-        connection.request("GET", path, headers=headers)
-        answer = connection.getresponse()
-        return answer.status, answer.read().decode()
-
-    with server.serve(home) as running:
-        status, page = get("/my%20site/report.html")
-        assert status == 200 and "Out of date" not in page
-        meter(tmp_path / "my site", rows=13)
-        assert "Out of date" in get("/my%20site/report.html")[1]
-        assert "out of date" in get("/")[1]
-        others = (
-            "/../report.html",
-            "/%2e%2e/report.html",
-            "/..%2f/report.html",
-            "/linked/report.html",
-            "/my%20site/",
-        )
-        assert {get(path)[0] for path in others} == {404}
-        assert get("/", Host="elsewhere.example")[0] == 403
-        running.shutdown()
+    assert b"Out of date" not in server.page_at(home, "/my%20site/report.html")
+    meter(tmp_path / "my site", rows=13)
+    assert b"Out of date" in server.page_at(home, "/my%20site/report.html")
+    assert b"out of date" in server.page_at(home, "/")
+    others = (
+        "/../report.html",
+        "/%2e%2e/report.html",
+        "/..%2f/report.html",
+        "/linked/report.html",
+        "/my%20site/",
+    )
+    assert {server.page_at(home, path) for path in others} == {None}

@@ -36,6 +36,9 @@ class HomeSettings(Section):
     reports_url: str | None = Field(
         None, description="The address of the reports, where a proxy or another machine serves them."
     )
+    ui_url: str | None = Field(
+        None, description="The address of the UI behind a proxy. Requests under any other name are refused."
+    )
     defaults: dict[str, Any] = Field(
         {}, description="Experiment settings that apply unless an experiment sets its own."
     )

@@ -1,0 +1,1 @@
+"""How the product is served and run. Private Dagster imports belong here alone."""
