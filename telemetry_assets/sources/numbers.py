@@ -221,6 +221,10 @@ def _decimal_mark(
         raise UnreadableError(
             f'In column "{column}", the comma of "{commas[0]}" could mark decimals or thousands. {cure}'
         )
+    if elsewhere:
+        raise UnreadableError(
+            f'In column "{column}", the point of "{unclear[0]}" could mark decimals or thousands. {cure}'
+        )
     document.note(
         "assumptions", f'Points, as in "{unclear[0]}", are read as decimal marks, not thousands. {cure}'
     )

@@ -134,7 +134,8 @@ class Sheet:
             self.memory["marks"] = marks_in(pl.concat(top.get_columns()).str.strip_chars())
         if self.separator == "," and not self.memory["marks"]:
             return None
-        return lambda: self.memory["marks"]
+        # Semicolons separate cells where commas mark decimals and points thousands, so they leave both open.
+        return lambda: self.memory["marks"] or ({".", ","} if self.separator == ";" else set())
 
     def times(self, column: Header | str, by: Sequence[Header] | None = None) -> pl.Series:
         """UTC times, null where unreadable. A time of day is joined to the column that has its date.

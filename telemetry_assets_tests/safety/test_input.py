@@ -114,6 +114,14 @@ def test_rows_that_no_column_tells_apart_make_the_input_incomplete(call, home, s
     assert "only the lowest is kept" in warning(home, "complete_input")
 
 
+def test_a_point_between_semicolons_is_not_taken_for_a_decimal_mark(call, home, site):
+    text = f"timestamp;host;power [W]\n{START};a;1.234\n{START + 60};a;1.250\n"
+    status, output, errors = call("run", write(site, {"a.csv": text}))
+    assert status == 1 and "decimal_mark" in output + errors
+    call("run", site, "--set", "decimal_mark=,")
+    assert table(home, "raw_scrapes")["value"].to_list() == [1234, 1250]
+
+
 def test_credentials_reach_no_stored_file_and_no_output(call, home, tmp_path):
     url = "https://bob:hunter2@host/?token=hunter2&page=2"
     labels = {

@@ -42,7 +42,7 @@ def test_other_columns_settle_an_unclear_one(cell, beside, expected):
 
 @pytest.mark.parametrize("beside", ["10.100.200.12{}", "0,1"])
 def test_an_address_or_a_list_of_cpus_settles_nothing(beside):
-    assert table("1.234", "2.345", beside=beside).values("power") == [1.234, 2.345]
+    assert table("1.234", "2.345", beside=beside, separator="|").values("power") == [1.234, 2.345]
 
 
 def test_a_comma_that_nothing_settles_is_refused_until_it_is_set():
@@ -52,7 +52,8 @@ def test_a_comma_that_nothing_settles_is_refused_until_it_is_set():
 
 
 def test_a_point_that_nothing_settles_is_noted_except_between_commas():
-    assert (table("1.234").values(), table("1.234").checks) == ([1.234], {"assumptions"})
+    piped = table("1.234", separator="|")
+    assert (piped.values(), piped.checks) == ([1.234], {"assumptions"})
     assert table("1.234", decimal_mark=",").values() == [1234]
     assert table("1.234", separator=",").notes == []
 

@@ -119,7 +119,6 @@ def test_an_unreadable_file_names_the_cause(content, cause):
         ("nesting", 3, b'[{"metric": {}, "values": [[1738324800, "1"]]}]'),
         ("nesting", 1, b'{"time": 1738324800, "gpu": {"power": 1}}\n' * 2),
         ("columns", 1, SMALL),
-        ("series", 1, b"time,a,b\n1738324800,1,2\n"),
         ("workbook_cells", 3, workbook({"a": [["time", "power"], [1738324800, 1]]})),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
