@@ -1,15 +1,18 @@
 """What an analysis is: a question, the tables that answer it, and a function."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import polars as pl
 
-from telemetry_assets.analyses.blocks import Block
+from telemetry_assets.analyses.blocks import Block, Text
 from telemetry_assets.model.checks import Check, CheckResult
 from telemetry_assets.model.schema import Table
 from telemetry_assets.stages.experiment import Experiment
+
+# What a total's name begins with when it is only a part of the whole.
+PARTIAL_PREFIX = "partial_"
 
 
 class NotApplicableError(Exception):
@@ -36,7 +39,10 @@ class Finding:
 
 @dataclass(frozen=True)
 class Measure:
-    """A row of `measures`, which describes the fields. Name and subject together are unique."""
+    """A row of `measures`, which describes the fields. Name and subject together are unique.
+
+    A `total` grows with the input, so it gets another name when some of that is missing.
+    """
 
     name: str
     label: str
@@ -47,6 +53,8 @@ class Measure:
     better: Literal["lower", "higher"] | None = None
     subject: str = ""
     verdict: str | None = None
+    partial_reason: str | None = None
+    total: bool = False
 
 
 @dataclass
@@ -66,6 +74,13 @@ class Result:
     checks: Sequence[CheckResult] = ()
     files: Mapping[str, bytes] = field(default_factory=dict)
     limits: str | None = None
+
+    def limited(self, limit: str | None) -> "Result":
+        """The result with one more limit, which also opens its section of the report."""
+        if not limit:
+            return self
+        blocks = [Text(limit), *self.blocks] if self.blocks else []
+        return replace(self, blocks=blocks, limits=f"{limit} {self.limits or ''}".strip())
 
 
 @dataclass(frozen=True)

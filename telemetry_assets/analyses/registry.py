@@ -3,6 +3,7 @@
 from importlib import import_module
 
 from telemetry_assets.analyses.base import Analysis
+from telemetry_assets.analyses.partial import marking_partial
 
 # Each exports `ANALYSIS`, and may read the tables of those before it.
 _MODULES = (
@@ -19,4 +20,6 @@ _MODULES = (
     "profile",
 )
 
-ANALYSES: tuple[Analysis, ...] = tuple(import_module(f"{__package__}.{name}").ANALYSIS for name in _MODULES)
+ANALYSES: tuple[Analysis, ...] = tuple(
+    marking_partial(import_module(f"{__package__}.{name}").ANALYSIS) for name in _MODULES
+)

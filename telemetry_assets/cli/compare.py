@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 import polars as pl
 
+from telemetry_assets.analyses.base import PARTIAL_PREFIX
 from telemetry_assets.cli import say
 from telemetry_assets.cli.output import add_format, print_rows
 from telemetry_assets.model import words
 from telemetry_assets.model.errors import TelemetryError, UsageError
-from telemetry_assets.report.comparison import Change, compare, unmatched
+from telemetry_assets.report.comparison import ENERGY_TOTALS, Change, beside, compare, unmatched
 from telemetry_assets.store import state
 from telemetry_assets.store.home import Home
 
 _COLUMNS = ("name", "subject", "unit", "before", "after", "percent", "low", "high", "verdict")
+_LOST_INPUT = ("skipped_files", "complete_input")
 _RULE = re.compile(r"(?:(?P<name>[a-z]\w*)(?:=|$))?(?:(?P<percent>\d+(?:\.\d+)?)%?)?")
 
 
@@ -50,20 +52,40 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=_rule,
         action="append",
         default=[],
-        help="exit with 1 if any measure, or the one named, is worse in B by more than this and beyond noise",
+        help="exit with 1 if any measure, or the one named, is worse in B by more than this and beyond noise, "
+        "or if either side is partial, failed or out of date",
     )
     add_format(parser)
 
 
 def _measures(home: Home, name: str) -> pl.DataFrame:
     measures = home.warehouse.scan("measures", name).collect()
-    if (standing := state.standing(home, name)).state != "complete":
-        say(
-            f"warning: {name} is {standing.state}, so these are the figures of its last good run. {standing.why}"
-        )
-    if standing.record.summary.get("simulated"):
+    if state.read(home, name).summary.get("simulated"):
         say(f"{name} is simulated data.")
-    return measures
+    if "partial_reason" in measures.columns:
+        return measures
+    # Earlier releases stored no reasons, and only their checks tell of missing input.
+    lost = home.warehouse.scan("checks", name).filter(~pl.col("passed"), pl.col("name").is_in(_LOST_INPUT))
+    part = pl.when(pl.col("name").str.starts_with(PARTIAL_PREFIX)).then(pl.lit("Its meters miss some time."))
+    reason = pl.lit(" ".join(lost.collect()["detail"]) or None, pl.String)
+    return measures.with_columns(partial_reason=reason.fill_null(part))
+
+
+def _faults(home: Home, name: str, measures: pl.DataFrame, rules: Sequence[Rule]) -> list[str]:
+    """Why a side cannot be judged by these rules. With none, or one that names no measure, all count."""
+    faults = []
+    if (standing := state.standing(home, name)).state != "complete":
+        faults.append(
+            f"{name} is {standing.state}, so these are the figures of its last good run. {standing.why}".strip()
+        )
+    named = {rule.name for rule in rules} or {None}
+    if named & {*ENERGY_TOTALS, "mean_power_watts"}:
+        named.add("energy_joules")
+    own = pl.col("name")
+    wanted = [each for each in named if each]
+    judged = own.is_in(wanted) | own.str.strip_prefix(PARTIAL_PREFIX).is_in(wanted) | (None in named)
+    reasons = measures.filter(judged)["partial_reason"].drop_nulls().unique(maintain_order=True)
+    return [*faults, *(f"{name} is partial. {reason}" for reason in reasons)]
 
 
 def _spelled(change: Change) -> tuple[str, ...]:
@@ -121,13 +143,18 @@ def _gate(changes: Sequence[Change], rules: Sequence[Rule]) -> int:
 
 def main(args: argparse.Namespace, home: Home) -> int:
     before, after = _measures(home, args.before), _measures(home, args.after)
+    before, after = beside(before, after), beside(after, before)
+    sides = ((args.before, before), (args.after, after))
+    faults = [fault for name, measures in sides for fault in _faults(home, name, measures, args.fail_on)]
+    for fault in faults:
+        say(f"telemetry: --fail-on cannot pass: {fault}" if args.fail_on else f"warning: {fault}")
     if not (changes := compare(before, after)):
         raise TelemetryError(
             f"{args.before} and {args.after} have no measure in common, so there is nothing to compare."
         )
     names = sorted({change.name for change in changes})
     for rule in args.fail_on:
-        if rule.name and rule.name not in names:
+        if rule.name and rule.name not in names and not faults:
             raise UsageError(
                 f"--fail-on: the two share no measure {rule.name!r}. They share: {', '.join(names)}."
             )
@@ -135,4 +162,4 @@ def main(args: argparse.Namespace, home: Home) -> int:
     for name, missing in ((args.before, unmatched(before, after)), (args.after, unmatched(after, before))):
         if missing:
             say(f"Only in {name}: {words.listing(missing, most=5)}.")
-    return _gate(changes, args.fail_on)
+    return _gate(changes, args.fail_on) or int(bool(faults and args.fail_on))

@@ -49,6 +49,9 @@ class Note(NamedTuple):
     detail: str
 
 
+NO_ZONE = Note("clocks", "Its times state no zone and are read as UTC. Set timezone in experiment.toml.")
+
+
 @dataclass
 class Parsed:
     """Series numbers are local to one `Parsed`. The registry fills in `file` and `format`."""

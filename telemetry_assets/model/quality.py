@@ -26,7 +26,7 @@ SKIPPED_FILES = Check(
     "skipped_files",
     "files",
     "Every file that looks like data was read.",
-    "Results leave these files out. Mend them, or move them out of the folder.",
+    "Totals are partial without these files. Fix them, or move them out of the folder.",
 )
 DUPLICATES = Check(
     "duplicates",
@@ -57,6 +57,12 @@ CLOCKS = Check(
     "signals",
     "Times state their zone, and the sources' clocks agree.",
     "Set `timezone` in experiment.toml to the zone that the files were written in.",
+)
+REQUESTED_PERIOD = Check(
+    "requested_period",
+    "signals",
+    "The readings span at least 90% of the period that a pull or `filter` asked for.",
+    "Totals are partial. Check how long the server keeps its data, or narrow the period with `filter`.",
 )
 ASSUMPTIONS = Check(
     "assumptions",
@@ -136,6 +142,6 @@ INPUT_CHECKS = (
     SERIES_COUNT,
 )
 SIGNAL_CHECKS = (
-    *(CLOCKS, ASSUMPTIONS, GAPS, STALE_SERIES, COUNTER_RESETS, VALUE_RANGE),
+    *(CLOCKS, REQUESTED_PERIOD, ASSUMPTIONS, GAPS, STALE_SERIES, COUNTER_RESETS, VALUE_RANGE),
     *(COPIES_AGREE, CONSTANT_METRICS, IDENTICAL_METRICS, MISSING_LABELS),
 )

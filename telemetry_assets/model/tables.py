@@ -20,6 +20,11 @@ _SERIES = integer("series", "The row of `signal_series` that describes this sign
 _UNIT = text("unit", "The unit of the values, where it is known.")
 _NAME = text("name", "The series' name in its source.")
 _LABELS = text("labels", "The series' labels in its source, as a JSON object.")
+_CLOCK = text(
+    "clock",
+    "`zoned` where the file or `timezone` gives the zone of its times, `unzoned` where they were read as UTC, "
+    "`mixed` where it is made from both.",
+)
 
 FILES = Table(
     "files",
@@ -37,6 +42,7 @@ FILES = Table(
         integer("duplicates", "Exact repeats of a stored record."),
         integer("rejected", "Records listed in `rejects`."),
         integer("filtered", "Records outside the `filter` settings."),
+        text("incomplete", "Why a file that was read may lack data: it is cut off, or a partial reply."),
     ),
     key=("file",),
 )
@@ -74,6 +80,7 @@ RAW_SERIES = Table(
         ),
         integer("falls", "Readings below the one before."),
         integer("small_falls", "Falls by less than half, which a restart seldom gives."),
+        _CLOCK,
     ),
     key=("raw_series",),
 )
@@ -92,6 +99,7 @@ SPANS = Table(
         moment("stop", "When it ended."),
         number("seconds", "Its length."),
         text("labels", "What else the source says of it, as a JSON object."),
+        _CLOCK,
     ),
 )
 
@@ -197,6 +205,7 @@ SIGNAL_SERIES = Table(
         integer("out_of_range", "Rates dropped because they are impossible."),
         integer("conflicts", "Copies of the series that disagreed with the one chosen."),
         text("digest", "A hash of its times and values."),
+        _CLOCK,
     ),
     key=("series",),
 )
@@ -278,6 +287,7 @@ MEASURES = Table(
         integer("n", "The number of independent units behind `standard_error`."),
         text("better", "`lower`, `higher`, or null where neither is."),
         text("verdict", "The value of a measure that is a word, such as a workload class."),
+        text("partial_reason", "What the data behind it lacks; null where nothing is known to be missing."),
     ),
 )
 

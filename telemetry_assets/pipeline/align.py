@@ -8,7 +8,7 @@ from telemetry_assets.stages.plan import plan_signals
 from telemetry_assets.stages.quality import signal_checks
 from telemetry_assets.stages.signals import SignalBuilder
 
-SIGNALS_READ = ("raw_scrapes", "raw_series", "spans", "trials")
+SIGNALS_READ = ("raw_scrapes", "raw_series", "spans", "trials", "records")
 GRID_READS = ("signals", "signal_series")
 
 

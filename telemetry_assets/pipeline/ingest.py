@@ -11,13 +11,14 @@ import polars as pl
 
 from telemetry_assets.model import quality, tables, words
 from telemetry_assets.model.errors import TelemetryError
-from telemetry_assets.model.parsed import FRAMES, Parsed
+from telemetry_assets.model.parsed import FRAMES, NO_ZONE, Parsed
 from telemetry_assets.model.schema import UTC_TIME, SchemaError
 from telemetry_assets.model.settings import Settings
 from telemetry_assets.pipeline.lifecycle import begin
 from telemetry_assets.pipeline.parsing import Piece, load_pieces, parse_files
 from telemetry_assets.pipeline.settings import settings_of
 from telemetry_assets.pipeline.step import INGEST, BlockedError, Job, Outcome
+from telemetry_assets.stages.clocks import UNZONED, ZONED
 from telemetry_assets.stages.file_hosts import with_hosts
 from telemetry_assets.stages.ledger import FATES, Ledger
 from telemetry_assets.stages.limits import refuse_large_grid
@@ -44,6 +45,10 @@ class _Files:
         self.timing = self._timing(pieces, settings, known_times)
         self.unplaced = {p.parsed.file for p in pieces if p.untimed and not self._time_of(p)}
         self.pieces = [_skipped(p, COPIED) if p.parsed.file in self.unplaced else p for p in pieces]
+        self.unzoned = {piece.parsed.file for piece in pieces if NO_ZONE in piece.parsed.notes}
+
+    def _clock(self, file: str) -> pl.Expr:
+        return pl.lit(UNZONED if file in self.unzoned else ZONED)
 
     def _timing(self, pieces: Sequence[Piece], settings: Settings, known: Mapping[str, int]) -> Timing:
         untimed = defaultdict(list)
@@ -66,7 +71,10 @@ class _Files:
     def gather(self, content: str) -> pl.DataFrame:
         """One of the readers' frames from all files, with `file` and `trial`."""
         frames = [
-            FRAMES[content].to_frame().with_columns(file=pl.lit(0, pl.UInt32), trial=pl.lit("")).clear()
+            FRAMES[content]
+            .to_frame()
+            .with_columns(file=pl.lit(0, pl.UInt32), trial=pl.lit(""), clock=pl.lit(""))
+            .clear()
         ]
         for parsed in (piece.parsed for piece in self.pieces):
             if (frame := getattr(parsed, content)).height:
@@ -74,7 +82,7 @@ class _Files:
                     pl.lit(self.numbers[parsed.file], pl.UInt32),
                     pl.lit(self.trials.get(parsed.file), pl.String),
                 )
-                frames.append(frame.with_columns(file=file, trial=trial))
+                frames.append(frame.with_columns(file=file, trial=trial, clock=self._clock(parsed.file)))
         gathered = pl.concat(frames)
         self.ledger.count("records", gathered)
         return gathered
@@ -85,7 +93,9 @@ class _Files:
                 parsed, number = piece.parsed, self.numbers[piece.parsed.file]
                 self.ledger.counts["records"][number] += int(parsed.series["samples"].sum())
                 series = parsed.series.with_columns(
-                    trial=pl.lit(self.trials[parsed.file]), format=pl.lit(parsed.format, pl.String)
+                    trial=pl.lit(self.trials[parsed.file]),
+                    format=pl.lit(parsed.format, pl.String),
+                    clock=self._clock(parsed.file),
                 )
                 yield Readings(number, series, partial(self._samples, piece))
 
@@ -114,6 +124,9 @@ class _Files:
                     **facts,
                     **counts,
                 }
+            for note in parsed.notes:
+                if note.check == "complete_input":
+                    rows[parsed.file]["incomplete"] = note.detail
         return tables.FILES.from_rows(rows.values()).sort("file")
 
     def rejects(self) -> pl.DataFrame:

@@ -12,12 +12,16 @@ _KEY = ("analysis", "name", "subject")
 _ROUNDING = 1e-9
 # Most errors come from a sum of autocorrelations, which is about twice as uncertain as a plain variance.
 _FREEDOM_PER_UNIT = 0.5
+# The measures that add up the metered time, and the points of coverage by which two sides may differ.
+ENERGY_TOTALS = ("energy_joules", "carbon_grams", "energy_cost")
+_MAX_COVERAGE_GAP = 2.0
 
 
 class Change(NamedTuple):
     """`low` and `high` bound `after - before`, and are None where either side has no standard error.
 
     Such a difference is `untested`. `improves` says that it goes the good way, whatever the verdict.
+    A change is `partial`, and not judged, where either side lacks some of its data.
     """
 
     name: str
@@ -28,7 +32,7 @@ class Change(NamedTuple):
     after: float | str
     low: float | None
     high: float | None
-    verdict: Literal["worse", "better", "changed", "untested", "noise", "same"]
+    verdict: Literal["worse", "better", "changed", "partial", "untested", "noise", "same"]
     improves: bool = False
 
     @property
@@ -58,9 +62,13 @@ def _margin(row: dict[str, Any], intervals: int) -> float | None:
 
 def _change(row: dict[str, Any], intervals: int) -> Change:
     names = (row["name"], row["subject"], row["label"], row["unit"])
+    partial = row["partial_reason"] or row["partial_reason_after"]
     if row["value"] is None or row["value_after"] is None:
         before, after = row["verdict"], row["verdict_after"]
-        return Change(*names, before, after, None, None, "same" if before == after else "changed")
+        found = Change(*names, before, after, None, None, "same" if before == after else "changed")
+        return found._replace(verdict="partial") if partial else found
+    if partial:
+        return Change(*names, row["value"], row["value_after"], None, None, "partial")
     difference, margin = row["value_after"] - row["value"], _margin(row, intervals)
     low, high = (None, None) if margin is None else (difference - margin, difference + margin)
     improves = row["better"] == ("lower" if difference < 0 else "higher")
@@ -76,6 +84,16 @@ def _change(row: dict[str, Any], intervals: int) -> Change:
     return found
 
 
+def beside(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
+    """Our measures, with the energy totals partial if they cover less of their time than the other side's."""
+    own, other = (side.filter(name="energy_coverage_percent")["value"].to_list() for side in (ours, theirs))
+    if not (own and other and other[0] - own[0] > _MAX_COVERAGE_GAP):
+        return ours
+    reason = f"Its meters cover {own[0]:.0f}% of the machines' time, and the other's {other[0]:.0f}%."
+    short = pl.when(pl.col("name").is_in(ENERGY_TOTALS)).then(pl.lit(reason))
+    return ours.with_columns(pl.col("partial_reason").fill_null(short))
+
+
 def compare(before: pl.DataFrame, after: pl.DataFrame) -> list[Change]:
     """A change for each measure that both `measures` tables have, the worst first."""
     both = before.join(after, on=_KEY, suffix="_after", maintain_order="left").filter(
@@ -85,7 +103,7 @@ def compare(before: pl.DataFrame, after: pl.DataFrame) -> list[Change]:
         )
     )
     intervals = both.drop_nulls(["standard_error", "standard_error_after"]).height
-    order = ("worse", "better", "changed", "untested", "noise", "same")
+    order = ("worse", "better", "changed", "partial", "untested", "noise", "same")
     changes = (_change(row, intervals) for row in both.iter_rows(named=True))
     return sorted(changes, key=lambda change: order.index(change.verdict))
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from telemetry_assets.model import words
 from telemetry_assets.model.schema import NOMINAL_START
+from telemetry_assets.stages.completeness import missing_input
 from telemetry_assets.stages.experiment import Experiment
 from telemetry_assets.stages.features import entity_counts
 
@@ -61,7 +62,10 @@ def headline(experiment: Experiment) -> Headline:
     records = words.count(int(files["stored"].sum()), "record")
     tally = f"{checks.height - len(failed)} of {checks.height} checks pass on {records}."
     named = words.listing([name.replace("_", " ") for name in serious or failed], most=4)
-    if serious:
+    if missing := missing_input(experiment):
+        trust, verdict = "doubtful", f"{tally} The totals are partial. {missing}"
+        verdict += f" Read the figures with care: {named}." if serious else ""
+    elif serious:
         trust, verdict = "doubtful", f"{tally} Read the figures with care: {named}."
     elif failed:
         trust, verdict = "noted", f"{tally} The figures allow for the rest: {named}."

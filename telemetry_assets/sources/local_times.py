@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
+from telemetry_assets.model.parsed import NO_ZONE
 from telemetry_assets.sources.document import Document
 
 # Jitter between rows is shorter than this, and the step back of a clock is longer.
@@ -18,9 +19,7 @@ def to_utc(local: pl.Series, document: Document, groups: Groups | None) -> pl.Se
     """Both ways in microseconds since 1970. `groups` numbers each row's series, and is rarely called."""
     zone = document.options.timezone
     if zone is None:
-        document.note(
-            "clocks", "Its times state no zone and are read as UTC. Set timezone in experiment.toml."
-        )
+        document.note(*NO_ZONE)
     if zone in (None, "UTC"):
         return local
     naive = local.cast(pl.Datetime("us"))

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from telemetry_assets.model.errors import UnreadableError
+from telemetry_assets.model.parsed import NO_ZONE
 from telemetry_assets.model.schema import UTC_TIME
 from telemetry_assets.model.units import parse_unit
 from telemetry_assets.sources.document import Document
@@ -125,6 +126,8 @@ def _from_numbers(cells: pl.Series, document: Document, unit: str | None, groups
             "Its times are elapsed times, and are counted from 1970-01-01. Set table.start in experiment.toml.",
         )
         start = datetime.fromtimestamp(0, UTC)
+    if not (start.tzinfo or document.options.timezone):
+        document.note(*NO_ZONE)
     start = start if start.tzinfo else start.replace(tzinfo=ZoneInfo(document.options.timezone or "UTC"))
     return _whole(numbers * size.factor * 1e6 + start.timestamp() * 1e6)
 

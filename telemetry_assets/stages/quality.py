@@ -9,6 +9,7 @@ from telemetry_assets.model import quality, words
 from telemetry_assets.model.checks import MOST_OFFENDERS, Check, CheckResult
 from telemetry_assets.model.identity import UNKNOWN
 from telemetry_assets.model.settings import Settings
+from telemetry_assets.stages.completeness import missing_time
 from telemetry_assets.stages.experiment import Experiment
 from telemetry_assets.stages.scrapes import OUT_OF_RANGE
 from telemetry_assets.stages.spans import UNPAIRED
@@ -216,8 +217,10 @@ def signal_checks(experiment: Experiment, doubts: Sequence[str], notes: Notes) -
         .to_series()
     )
     unnamed = _unnamed(experiment.table("entities"))
+    short = missing_time(experiment)
     return [
         _noted(quality.CLOCKS, [*_shifted_clocks(experiment), *notes.get(quality.CLOCKS.name, ())]),
+        _noted(quality.REQUESTED_PERIOD, [short] if short else []),
         _noted(
             quality.ASSUMPTIONS,
             [*doubts, *_parts_of_one_trial(experiment), *notes.get(quality.ASSUMPTIONS.name, ())],

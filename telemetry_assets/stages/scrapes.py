@@ -11,6 +11,7 @@ import polars as pl
 from telemetry_assets.model.identity import host_of, host_wanted
 from telemetry_assets.model.settings import Settings
 from telemetry_assets.model.tables import RAW_SERIES
+from telemetry_assets.stages.clocks import shared_clock
 from telemetry_assets.stages.experiment import in_batches
 from telemetry_assets.stages.ledger import Ledger
 from telemetry_assets.stages.limits import grid_cells, refuse_series
@@ -36,7 +37,7 @@ _LIMITS = {
 
 @dataclass(frozen=True)
 class Readings:
-    """One piece of a file. `series` has trial, format and samples besides what a reader gives."""
+    """One piece of a file. `series` has trial, format, clock and samples besides what a reader gives."""
 
     file: int
     series: pl.DataFrame
@@ -102,12 +103,14 @@ class ScrapeBuilder:
             readings = self._once(readings) if repeats else readings
             if readings.height:
                 self._ledger.count("stored", readings)
-                described = batch.select(*_IDENTITY, "raw_series", "type", "format", "ambient")
+                described = batch.select(*_IDENTITY, "raw_series", "type", "format", "clock", "ambient")
                 self._stored.append(described.join(_movement(readings, self._settings), on="raw_series"))
                 yield readings, batch
 
     def _distinct(self, local: pl.DataFrame) -> pl.DataFrame:
-        series = local.group_by(_IDENTITY).agg(pl.col("type", "format").min(), pl.col("samples").sum())
+        series = local.group_by(_IDENTITY).agg(
+            pl.col("type", "format").min(), pl.col("samples").sum(), clock=shared_clock()
+        )
         refuse_series(series, self._settings)
         resolved = resolve(series.with_row_index("raw_series"), self._settings)
         limits = pl.DataFrame([_limits(each, self._settings) for each in resolved], _LIMITS, orient="row")

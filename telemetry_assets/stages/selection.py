@@ -15,7 +15,7 @@ _MOST_STRAYS_SHARE = 0.05
 STRAY_REASON = "the time is more than a year from the rest of the file"
 
 
-def _utc(moment: datetime, settings: Settings) -> datetime:
+def in_utc(moment: datetime, settings: Settings) -> datetime:
     zone = moment.tzinfo or ZoneInfo(settings.timezone or "UTC")
     return moment.replace(tzinfo=zone).astimezone(UTC)
 
@@ -25,9 +25,9 @@ def outside_window(first: str, last: str, settings: Settings) -> pl.Expr:
     start, end = settings.filter.start, settings.filter.end
     outside = pl.repeat(False, pl.len())
     if start:
-        outside |= pl.col(last) < _utc(start, settings)
+        outside |= pl.col(last) < in_utc(start, settings)
     if end:
-        outside |= pl.col(first) > _utc(end, settings)
+        outside |= pl.col(first) > in_utc(end, settings)
     return outside
 
 

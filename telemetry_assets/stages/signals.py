@@ -18,11 +18,14 @@ from telemetry_assets.model.parsed import encode_labels
 from telemetry_assets.model.schema import UTC_TIME
 from telemetry_assets.model.tables import SIGNAL_SERIES
 from telemetry_assets.stages import traces
+from telemetry_assets.stages.clocks import CLOCK, MIXED, shared_clock
 from telemetry_assets.stages.entities import Entity
 from telemetry_assets.stages.experiment import Experiment, among, in_batches
 from telemetry_assets.stages.plan import Link, Plan, Signal
 from telemetry_assets.stages.traces import GAP_CADENCES, SECOND, Trace
 
+# A signal, its values, and what its row of `signal_series` says of their origin.
+_Made = tuple[Signal, Trace, dict[str, str], Counter[str]]
 Batch = tuple[pl.DataFrame, pl.DataFrame]
 # The copies of one series, by who scraped them.
 _Copies = dict[tuple[str | None, ...], list[Trace]]
@@ -171,6 +174,7 @@ class SignalBuilder:
         self._scratch = scratch
         self._staleness = experiment.settings.grid.staleness
         self._entities = {(entity.trial, entity.kind, entity.name): entity for entity in plan.entities}
+        self._clocks = dict(experiment.table("raw_series").select("raw_series", CLOCK).iter_rows())
         self._spooled: list[Path] = []
         self.series = SIGNAL_SERIES.empty()
 
@@ -198,7 +202,9 @@ class SignalBuilder:
         for signal in signals:
             faults: Counter[str] = Counter()
             if merged := _merged(signal, raw, self._staleness, faults):
-                made.append((signal, *merged, faults))
+                trace, source = merged
+                clock, *others = {self._clocks[link.raw_series] for link in signal.links}
+                made.append((signal, trace, {"source": source, "clock": MIXED if others else clock}, faults))
         yield from self._batch(made)
 
     def _derived(self, metric: Metric, derivation: Derivation, inputs: pl.DataFrame) -> Iterator[Batch]:
@@ -222,23 +228,27 @@ class SignalBuilder:
         )
         owners = computed.filter(pl.col("number").is_first_distinct()).select("trial", "entity").rows()
         hosts = dict(inputs.select("trial", "host").iter_rows())
+        by_trial = dict(inputs.group_by("trial").agg(shared_clock()).iter_rows())
+        by_entity = inputs.group_by("trial", "entity").agg(shared_clock())
+        clocks = {(trial, name): clock for trial, name, clock in by_entity.iter_rows()}
         made = []
         for (trial, name), trace in zip(owners, split_traces(computed, "number").values(), strict=True):
             entity = Entity(trial, metric.kind, name, name if metric.kind == "node" else hosts[trial])
             entity = self._entities.setdefault((trial, metric.kind, name), entity)
             faults: Counter[str] = Counter()
             if len(trace := _in_range(trace, metric, faults)):
-                made.append((Signal(entity, metric, {}, known=True), trace, "derived", faults))
+                origin = {"source": "derived", "clock": clocks.get((trial, name), by_trial[trial])}
+                made.append((Signal(entity, metric, {}, known=True), trace, origin, faults))
         yield from self._batch(made)
 
-    def _batch(self, made: Sequence[tuple[Signal, Trace, str, Counter[str]]]) -> Iterator[Batch]:
+    def _batch(self, made: Sequence[_Made]) -> Iterator[Batch]:
         if not made:
             return
         series = SIGNAL_SERIES.from_rows(
             _described(signal, trace, self._staleness)
-            | {"series": number, "source": source}
+            | {"series": number, **origin}
             | {fault: faults[fault] for fault in ("resets", "out_of_range", "conflicts")}
-            for number, (signal, trace, source, faults) in enumerate(made, self.series.height)
+            for number, (signal, trace, origin, faults) in enumerate(made, self.series.height)
         )
         all_traces = [trace for _, trace, _, _ in made]
         readings = pl.DataFrame(

@@ -5,6 +5,7 @@ import polars as pl
 from telemetry_assets.model.identity import UNKNOWN, host_wanted, without_port
 from telemetry_assets.model.settings import Settings
 from telemetry_assets.model.tables import SPANS
+from telemetry_assets.stages.clocks import CLOCK, MIXED
 from telemetry_assets.stages.ledger import Ledger
 from telemetry_assets.stages.selection import outside_window
 
@@ -77,10 +78,13 @@ def _phases(events: pl.DataFrame, ledger: Ledger, settings: Settings) -> pl.Data
     events = ledger.reject(events, ~pl.col("paired"), reason, UNPAIRED).with_columns(
         start=pl.when("opens").then(time).otherwise(time.shift()),
         stop=pl.when("opens").then(time.shift(-1)).otherwise(time),
+        clock=pl.when(CLOCK.eq(CLOCK.shift(-1))).then(CLOCK).otherwise(pl.lit(MIXED)),
     )
     events = ledger.drop("filtered", events, outside_window("start", "stop", settings))
     ledger.count("stored", events)
-    return events.filter("opens").select(*_WORK, "start", "stop", kind=pl.lit("phase"), labels=pl.lit("{}"))
+    return events.filter("opens").select(
+        *_WORK, "start", "stop", "clock", kind=pl.lit("phase"), labels=pl.lit("{}")
+    )
 
 
 def _jobs(jobs: pl.DataFrame, ledger: Ledger, settings: Settings) -> pl.DataFrame:
@@ -95,7 +99,7 @@ def _jobs(jobs: pl.DataFrame, ledger: Ledger, settings: Settings) -> pl.DataFram
     jobs = ledger.drop("filtered", jobs, outside_window("start", "stop", settings))
     ledger.count("stored", jobs)
     return jobs.with_columns(task=pl.col("job")).select(
-        *_WORK, "start", "stop", kind=pl.lit("job"), labels="labels"
+        *_WORK, "start", "stop", "clock", kind=pl.lit("job"), labels="labels"
     )
 
 

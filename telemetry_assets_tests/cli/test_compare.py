@@ -5,6 +5,7 @@ import pytest
 
 from telemetry_assets.model.tables import MEASURES
 from telemetry_assets.report.comparison import compare
+from telemetry_assets.store import state
 
 
 def measures(*rows):
@@ -46,6 +47,7 @@ def pair(home):
             {"name": "workload_class", "verdict": kind, "better": None},
         )
         home.warehouse.write(MEASURES, name, rows, "any")
+        state.update(home, name, status="complete")
 
 
 @pytest.mark.parametrize(
@@ -82,6 +84,7 @@ def test_a_measure_without_an_interval_fails_only_a_gate_that_names_it(
     home.create()
     for name, seconds in (("a", 100), ("b", 150)):
         home.warehouse.write(MEASURES, name, measures({"name": "makespan", "value": seconds}), "any")
+        state.update(home, name, status="complete")
     code, output, errors = call("compare", *order, "--fail-on", rule)
     assert (code, "no interval" in errors) == (status, warned)
     assert "1 untested" in output

@@ -20,6 +20,7 @@ from telemetry_assets.analyses.drivers.correlations import FEWEST_WINDOWS, Corre
 from telemetry_assets.analyses.drivers.models import FEWEST_READINGS, Modeller, sample_of
 from telemetry_assets.analyses.drivers.summary import findings, leading_models, measures, typical
 from telemetry_assets.analyses.drivers.tables import BASELINES, CORRELATIONS, DRIVERS, MODELS
+from telemetry_assets.stages.clocks import needs_zone, on_one_clock
 from telemetry_assets.stages.experiment import Experiment
 from telemetry_assets.stages.machines import machine_series, machines
 
@@ -45,9 +46,11 @@ def _relevant(experiment: Experiment) -> pl.DataFrame:
 
 
 def run(experiment: Experiment) -> Result:
-    series = _relevant(experiment)
+    relevant = _relevant(experiment)
+    series = on_one_clock(relevant, ("trial", "host"))
+    withheld = needs_zone("the relation between some metrics") if series.height < relevant.height else None
     if series.is_empty():
-        raise NotApplicableError(_NEEDS)
+        raise NotApplicableError(withheld or _NEEDS)
     with_power, between_metrics = Correlator(), Correlator()
     modeller = Modeller(dict(series.group_by("metric").len().rows()))
     effects = set()
@@ -73,7 +76,7 @@ def run(experiment: Experiment) -> Result:
         )
         baselines = BASELINES.conform(found.join(names, on=("target", "metric")))
     if correlations.is_empty() and baselines.is_empty():
-        raise NotApplicableError(_NEEDS)
+        raise NotApplicableError(withheld or _NEEDS)
     models, drivers = modeller.finish()
 
     relations, usual = typical(correlations), typical(baselines)
@@ -99,7 +102,7 @@ def run(experiment: Experiment) -> Result:
         limits=None
         if models.height
         else f"A power model needs {FEWEST_READINGS} readings of power beside a metric of the machine's activity.",
-    )
+    ).limited(withheld)
 
 
 ANALYSIS = Analysis(

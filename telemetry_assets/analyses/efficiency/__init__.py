@@ -31,6 +31,7 @@ from telemetry_assets.analyses.efficiency.totals import (
     mean,
     new_xid_errors,
 )
+from telemetry_assets.stages.clocks import clocks_differ, needs_zone
 from telemetry_assets.stages.experiment import BATCH_SAMPLES, Experiment
 from telemetry_assets.stages.statistics import mean_estimate
 
@@ -62,7 +63,7 @@ def _allocated_idle(states: pl.DataFrame) -> Measure:
     each = cards["hours"].drop_nulls().to_numpy()
     error = float(each.std(ddof=1)) * math.sqrt(len(each)) if len(each) > 1 else None
     name, label = "allocated_idle_gpu_hours", "GPUs allocated but idle"
-    return Measure(name, label, float(each.sum()), "GPU-hours", error, len(each), "lower")
+    return Measure(name, label, float(each.sum()), "GPU-hours", error, len(each), "lower", total=True)
 
 
 def _limits(cards: pl.DataFrame) -> str | None:
@@ -84,6 +85,8 @@ def run(experiment: Experiment) -> Result:
     found = experiment.find(*QUANTITIES)
     if not found["quantity"].is_in(["gpu_utilization_percent", "gpu_power_watts"]).any():
         raise NotApplicableError("It needs a GPU's utilization or power, as DCGM or nvidia-smi gives them.")
+    if clocks_differ(found, by=("trial", "entity")):
+        raise NotApplicableError(needs_zone("GPU efficiency, which matches each card's signals in time,"))
     cards = list_cards(found, experiment.table("entities"), settings)
     if fractions := likely_fractions(found, cards):
         found = found.filter(~pl.col("source").is_in(fractions))
@@ -102,6 +105,8 @@ def run(experiment: Experiment) -> Result:
     errors = new_xid_errors(experiment, cards)
     summary = by_gpu(totals, errors, experiment.find("gpu_last_xid"))
     blocks = section.blocks(totals, summary)
+    if untimely := clocks_differ(found):
+        blocks = [block for block in blocks if not (isinstance(block, Chart) and block.id == "over-time")]
     drawn = {block.id for block in blocks if isinstance(block, Chart)}
     found_waste = [*map(findings.unclear_scale, fractions), *findings.find(totals, errors, cards)]
     return Result(
@@ -115,7 +120,7 @@ def run(experiment: Experiment) -> Result:
         blocks=blocks,
         checks=[check_limits(cards, settings)],
         limits=_limits(cards),
-    )
+    ).limited(needs_zone("the course of all GPUs over time") if untimely else None)
 
 
 ANALYSIS = Analysis(

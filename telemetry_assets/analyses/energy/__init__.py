@@ -10,7 +10,7 @@ from telemetry_assets.analyses.base import Analysis, NotApplicableError, Result
 from telemetry_assets.analyses.blocks import Text
 from telemetry_assets.analyses.energy.balance import Balance, strike_balance
 from telemetry_assets.analyses.energy.doubts import assumed_unit, unread_doubts
-from telemetry_assets.analyses.energy.findings import checks, findings, measures
+from telemetry_assets.analyses.energy.findings import checks, findings, measures, shortfall
 from telemetry_assets.analyses.energy.meters import find_meters
 from telemetry_assets.analyses.energy.section import section
 from telemetry_assets.analyses.energy.tables import (
@@ -22,6 +22,7 @@ from telemetry_assets.analyses.energy.tables import (
     RECONCILIATION,
     TOTALS,
 )
+from telemetry_assets.stages.clocks import SET_TIMEZONE
 from telemetry_assets.stages.experiment import Experiment
 from telemetry_assets.stages.machines import machine_series
 
@@ -61,7 +62,11 @@ def _limits(balance: Balance) -> str | None:
         return f"The total is withheld. {withheld[0].problem} {withheld[0].cure}"
     if balance.totals.select(pl.col("joules").is_null().all()).item():
         return "Energy needs at least two readings of a meter, close enough in time to be bridged."
-    return f"The meters cover {balance.coverage_in_words} of the machines' time." if balance.partial else None
+    limits = [doubt.problem for doubt in balance.doubts if doubt.cure == SET_TIMEZONE]
+    limits += [SET_TIMEZONE] if limits else []
+    if balance.partial and not balance.missing_files:
+        limits.append(shortfall(balance))
+    return " ".join(limits) or None
 
 
 ANALYSIS = Analysis(
@@ -69,7 +74,7 @@ ANALYSIS = Analysis(
     title="Energy balance",
     question="How much energy was used, and where did it go?",
     group="energy",
-    reads=("signals", "signal_series", "entities", "raw_series", "spans", "trials"),
+    reads=("signals", "signal_series", "entities", "raw_series", "spans", "trials", "files", "records"),
     tables=(TOTALS, RECONCILIATION, JOBS, PODS),
     run=run,
     checks=(BALANCE, METERS, COVERAGE),

@@ -20,6 +20,7 @@ from telemetry_assets.analyses.energy.doubts import (
     trial_doubts,
     type_doubt,
     value_doubts,
+    zone_doubt,
 )
 from telemetry_assets.analyses.energy.idle import idle_power
 from telemetry_assets.analyses.energy.jobs import (
@@ -28,9 +29,10 @@ from telemetry_assets.analyses.energy.jobs import (
     own_figures,
     stay_energy,
     unmetered_doubts,
+    without_energy,
 )
 from telemetry_assets.analyses.energy.meters import MACHINE
-from telemetry_assets.analyses.energy.nesting import Layout, Meter, lay_out
+from telemetry_assets.analyses.energy.nesting import Comparison, Layout, Meter, lay_out
 from telemetry_assets.analyses.energy.pods import pod_energy
 from telemetry_assets.analyses.energy.reconcile import reconcile, reconcile_reported
 from telemetry_assets.analyses.energy.suspects import (
@@ -45,12 +47,13 @@ from telemetry_assets.analyses.energy.tables import (
     PODS,
     RECONCILIATION,
     TOTALS,
-    WHOLE_COVERAGE,
 )
 from telemetry_assets.analyses.energy.tariffs import Tariff, find_tariffs, when_priced
 from telemetry_assets.model.identity import UNKNOWN
 from telemetry_assets.model.schema import UTC_TIME
 from telemetry_assets.model.words import listing, percent
+from telemetry_assets.stages.clocks import CLOCK, MIXED, clocks_differ, on_one_clock, shared_clock
+from telemetry_assets.stages.completeness import WHOLE_COVERAGE, missing_files
 from telemetry_assets.stages.experiment import Experiment
 from telemetry_assets.stages.holding import known_sum
 from telemetry_assets.stages.integrate import segments
@@ -67,7 +70,8 @@ _ALSO_READ = (
 class Balance:
     """machines: trial, host, seconds, joules and coverage, with a row for each machine, metered or not.
 
-    timeline: trial, time, domain and watts, of the counted meters.
+    timeline: trial, time, domain and watts, of the counted meters. Empty if their clocks differ.
+    missing_files: why the total is partial whatever the coverage of the machines that are known.
     """
 
     totals: pl.DataFrame
@@ -77,6 +81,7 @@ class Balance:
     tariffs: list[Tariff]
     doubts: list[Doubt]
     trials_at_once: float
+    missing_files: str | None
     jobs: pl.DataFrame = field(default_factory=JOBS.empty)
     pods: pl.DataFrame = field(default_factory=PODS.empty)
 
@@ -96,16 +101,18 @@ class Balance:
 
     @property
     def coverage_in_words(self) -> str:
-        return "under 0.1%" if 0 < self.coverage < 0.001 else percent(self.coverage)
+        if 0 < self.coverage < 0.001:
+            return "under 0.1%"
+        return "an unknown share" if self.missing_files else percent(self.coverage)
 
     @property
     def partial(self) -> bool:
-        return self.coverage < WHOLE_COVERAGE
+        return bool(self.missing_files) or self.coverage < WHOLE_COVERAGE
 
 
 def strike_balance(experiment: Experiment, series: pl.DataFrame, meters: pl.DataFrame) -> Balance:
     """`series` comes from `machine_series`, and `meters` from `find_meters`."""
-    tariffs, doubts = find_tariffs(experiment)
+    tariffs, doubts = find_tariffs(experiment, meters)
     stays, machines = job_spans(experiment), all_machines(experiment, series)
     meters = with_windows(meters, machines)
     has_pods = series.select(
@@ -118,21 +125,32 @@ def strike_balance(experiment: Experiment, series: pl.DataFrame, meters: pl.Data
     for around in experiment.batches(metered.with_columns(pl.col("samples") * read)):
         batch = meters.join(around, on="series", how="semi", maintain_order="left")
         batch, readings = _load(experiment, batch)
+        clocks = dict(batch.select("series", CLOCK).rows())
         stretches = segments(readings)
         batch = _measured(batch, stretches)
         arranged = _arrange(experiment, batch, meters)
         layouts += arranged.values()
         batch = _with_layouts(batch, list(arranged.values()))
+        # Load shows when a meter was at rest, and divides it among pods, only if both are on one clock.
+        timely = on_one_clock(around.filter(read), MACHINE, pl.col("series").is_in(batch["series"].implode()))
+        apart = around.filter(read).join(timely, on="series", how="anti")
+        timely = around.join(apart, on="series", how="anti", maintain_order="left")
         batch = batch.join(
-            idle_power(experiment, batch, readings, around), on="series", how="left", maintain_order="left"
+            idle_power(experiment, batch, readings, timely), on="series", how="left", maintain_order="left"
         )
         flows = {"joules": stretches} | {tariff.column: tariff.applied(stretches) for tariff in tariffs}
         pieces["meters"].append(_with_prices(batch, flows))
         pairs = [(*machine, pair) for machine, layout in arranged.items() for pair in layout.comparisons]
+        if any(_spans_clocks(pair, clocks) for *_, pair in pairs):
+            doubts.append(zone_doubt("the comparison of some meters with their parts"))
+            pairs = [(*machine, pair) for *machine, pair in pairs if not _spans_clocks(pair, clocks)]
         pieces["reconciliation"].append(reconcile(pairs, stretches))
         pieces["timeline"].append(_timeline(batch.filter("counted"), stretches))
         if stays.height:
             pieces["stays"].append(stay_energy(stays, batch.filter("counted"), flows))
+        if has_pods and apart.height:
+            doubts.append(zone_doubt("the energy per pod"))
+            has_pods = False
         if has_pods:
             pieces["pods"].append(pod_energy(experiment, batch, stretches, around))
 
@@ -148,23 +166,38 @@ def strike_balance(experiment: Experiment, series: pl.DataFrame, meters: pl.Data
         .group_by("trial", "time", "domain", maintain_order=True)
         .agg(pl.sum("watts"))
     )
+    counted = measured.filter("counted")
+    if clocks_differ(counted):
+        doubts.append(zone_doubt("the meters' joint power over time"))
+        timeline = timeline.clear()
     balance = Balance(
         totals,
         with_energy(machines, totals, series),
         timeline.sort("trial", "domain", "time"),
         pl.concat(pieces["reconciliation"]),
         tariffs,
-        doubts,
-        trials_at_once(measured.filter("counted"), experiment.simulated),
+        list(dict.fromkeys(doubts)),
+        trials_at_once(counted, experiment.simulated),
+        missing_files(experiment),
     )
+    balance.totals = totals.with_columns(partial=balance.partial)
     if balance.counted.height:
         if stays.height:
             balance.jobs = job_table(experiment, stays, pl.concat(pieces["stays"]), totals, tariffs)
-            balance.doubts += unmetered_doubts(balance.jobs)
+            met = stays.join(counted.select(*MACHINE, meter=CLOCK), on=MACHINE)
+            if len(unmatched := met.filter(CLOCK.ne(pl.col("meter")))["trial"].unique()):
+                balance.jobs = without_energy(balance.jobs, unmatched)
+                balance.doubts.append(zone_doubt("the energy per job"))
+            else:
+                balance.doubts += unmetered_doubts(balance.jobs)
         if has_pods and (pods := pl.concat(pieces["pods"]))["pod"].count():
             balance.pods = PODS.conform(pods)
         _check_own_figures(experiment, balance)
     return balance
+
+
+def _spans_clocks(pair: Comparison, clocks: dict[int, str]) -> bool:
+    return len({clocks[series] for series in (*pair.whole_series, *pair.part_series)}) > 1
 
 
 def _load(experiment: Experiment, meters: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -174,7 +207,9 @@ def _load(experiment: Experiment, meters: pl.DataFrame) -> tuple[pl.DataFrame, p
     if joined.height:
         readings = readings.with_columns(pl.col("series").replace(joined["series"], joined["joins"]))
         readings = readings.sort("series", "time")
-        meters = meters.with_columns(pl.min("start").over("joins"), pl.max("stop", "max").over("joins"))
+        meters = meters.with_columns(
+            shared_clock().over("joins"), pl.min("start").over("joins"), pl.max("stop", "max").over("joins")
+        )
         meters = meters.filter(pl.col("joins") == pl.col("series"))
     return with_levels(meters, readings), readings
 
@@ -264,6 +299,8 @@ def _doubts(
 ) -> list[Doubt]:
     doubts = value_doubts(experiment, meters) + spike_doubts(meters) + sum_doubts(meters)
     doubts += setting_doubts(experiment.settings.energy, meters, layouts)
+    if mixed := meters.filter("counted", CLOCK.eq(MIXED))["entity"].unique().sort().to_list():
+        doubts.append(zone_doubt(f"the energy of {listing(mixed)}", withholds=True))
     if untyped := sorted({meter.source for layout in layouts for meter in layout.untyped}):
         doubts.append(type_doubt(untyped))
     if overlapping := {
@@ -294,7 +331,9 @@ def _totals(meters: pl.DataFrame) -> pl.DataFrame:
     )
     joules = pl.col("joules")
     return TOTALS.conform(
-        rows.with_columns(kwh=joules / JOULES_PER_KWH, dynamic_joules=joules - pl.col("idle_joules"))
+        rows.with_columns(
+            kwh=joules / JOULES_PER_KWH, dynamic_joules=joules - pl.col("idle_joules"), partial=False
+        )
     )
 
 

@@ -5,6 +5,7 @@ import polars as pl
 from telemetry_assets.analyses.energy.doubts import has_real_clock
 from telemetry_assets.analyses.energy.meters import MACHINE
 from telemetry_assets.model.identity import UNKNOWN
+from telemetry_assets.stages.completeness import trial_lengths
 from telemetry_assets.stages.experiment import Experiment
 from telemetry_assets.stages.integrate import seconds_between
 from telemetry_assets.stages.machines import by_machine
@@ -20,20 +21,20 @@ def is_sum(host: pl.Expr) -> pl.Expr:
 
 
 def all_machines(experiment: Experiment, series: pl.DataFrame) -> pl.DataFrame:
-    """Every machine that has readings or timed phases, with the start and length of its trial."""
+    """Every machine that has readings or timed phases, with the start and `trial_lengths` of its trial."""
     spans = experiment.scan("spans").filter(pl.col("kind") == "phase")
-    phases = spans.group_by(MACHINE).agg(pl.min("start"), pl.max("stop")).collect()
-    seen = pl.concat([series.select(*MACHINE, "start", "stop"), by_machine(experiment, phases)])
-    seconds = seconds_between(pl.min("start"), pl.max("stop")).over("trial")
-    machines = seen.select(*MACHINE, origin=pl.min("start").over("trial"), seconds=seconds).unique()
-    return machines.sort(MACHINE)
+    phases = spans.group_by(*MACHINE, "clock").agg(pl.min("start"), pl.max("stop")).collect()
+    signals = series.select(*MACHINE, "clock", "start", "stop", "cadence_seconds")
+    seen = pl.concat([signals, by_machine(experiment, phases)], how="diagonal")
+    machines = seen.select(*MACHINE, origin=pl.min("start").over("trial")).unique()
+    return machines.join(trial_lengths(experiment, seen), on="trial").sort(MACHINE)
 
 
 def with_windows(meters: pl.DataFrame, machines: pl.DataFrame) -> pl.DataFrame:
     """Add the time that each meter should cover. Scrapes are out of step, so a cadence at each end is forgiven."""
     life, cadence = seconds_between(pl.col("start"), pl.col("stop")), pl.col("cadence_seconds").fill_null(0)
     whole = (pl.col("kind") == "pod") | (pl.col("seconds") - life <= 2 * cadence)
-    step = pl.max_horizontal(pl.col("seconds") / _TIMELINE_POINTS, cadence.max().over("trial"), 1e-3)
+    step = pl.max_horizontal(pl.col("observed_seconds") / _TIMELINE_POINTS, cadence.max().over("trial"), 1e-3)
     return meters.join(machines, on=MACHINE, maintain_order="left").with_columns(
         window_seconds=pl.when(whole & (pl.col("joins") == pl.col("series")).all().over("joins"))
         .then(life)
@@ -60,11 +61,15 @@ def with_energy(machines: pl.DataFrame, totals: pl.DataFrame, series: pl.DataFra
     # Where GPUs are counted one by one, a card that reports no power is a meter that covers nothing.
     metered = (pl.col("kind") == "gpu").sum()
     silent = pl.when(metered > 0).then((pl.first("cards").cast(pl.Int64) - metered).clip(0)).otherwise(0)
+    # A pod's coverage is of its own life, which says nothing of a period that no reading reaches into.
+    reached = (pl.col("observed_seconds") / pl.col("seconds")).fill_nan(1)
+    coverage = pl.col("coverage") * pl.when(pl.col("kind") == "pod").then(reached).otherwise(1)
     energy = (
         totals.filter("counted")
+        .join(machines, on=MACHINE, how="left", maintain_order="left")
         .join(cards, on=MACHINE, how="left", maintain_order="left")
         .group_by(MACHINE, maintain_order=True)
-        .agg(pl.sum("joules"), coverage=pl.sum("coverage") / (pl.len() + silent))
+        .agg(pl.sum("joules"), coverage=coverage.sum() / (pl.len() + silent))
     )
     host = pl.col("host")
     is_machine = pl.col("coverage").is_not_null() | ((host != UNKNOWN) & ~is_sum(host))

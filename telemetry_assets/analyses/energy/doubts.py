@@ -10,6 +10,7 @@ from telemetry_assets.analyses.energy.meters import WHOLE_MACHINE
 from telemetry_assets.model.identity import UNKNOWN, is_address
 from telemetry_assets.model.schema import NOMINAL_START
 from telemetry_assets.model.words import amount, listing
+from telemetry_assets.stages.clocks import SET_TIMEZONE
 from telemetry_assets.stages.experiment import Experiment
 from telemetry_assets.stages.machines import NOT_A_DRAW
 from telemetry_assets.stages.mapping import energy_counter_unit
@@ -70,6 +71,12 @@ def _unitless_doubts(experiment: Experiment, series: pl.DataFrame) -> list[Doubt
             f'State each unit in experiment.toml, as in `metrics.{key}.unit = "{unit}"`.',
         )
     ]
+
+
+def zone_doubt(result: str, withholds: bool = False) -> Doubt:
+    return Doubt(
+        f"Only some of the times state their zone, so {result} is withheld.", SET_TIMEZONE, withholds
+    )
 
 
 def type_doubt(names: list[str]) -> Doubt:

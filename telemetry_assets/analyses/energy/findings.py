@@ -6,10 +6,12 @@ from telemetry_assets.analyses.base import Finding, Measure
 from telemetry_assets.analyses.energy.balance import Balance
 from telemetry_assets.analyses.energy.nesting import KNOWN_DOMAINS
 from telemetry_assets.analyses.energy.reconcile import exceeding
-from telemetry_assets.analyses.energy.tables import BALANCE, COVERAGE, JOULES_PER_KWH, METERS, WHOLE_COVERAGE
+from telemetry_assets.analyses.energy.tables import BALANCE, COVERAGE, JOULES_PER_KWH, METERS
 from telemetry_assets.model.checks import CheckResult
 from telemetry_assets.model.identity import UNKNOWN
 from telemetry_assets.model.words import amount, count, energy, figure, listing, percent
+from telemetry_assets.stages.clocks import SET_TIMEZONE
+from telemetry_assets.stages.completeness import WHOLE_COVERAGE
 from telemetry_assets.stages.statistics import mean_estimate
 
 _NOTABLE_IDLE_SHARE = 0.25
@@ -63,13 +65,36 @@ def findings(balance: Balance) -> list[Finding]:
         return [Finding("energy_withheld", "warning", "total", message, advice, evidence)]
     if not balance.joules:
         return []
-    return list(filter(None, (_total(balance), _idle(balance), _without_job(balance), _greener(balance))))
+    found = (_needs_zone(balance), _total(balance), _idle(balance), _without_job(balance), _greener(balance))
+    return list(filter(None, found))
+
+
+def _needs_zone(balance: Balance) -> Finding | None:
+    if not (problems := [doubt.problem for doubt in balance.doubts if doubt.cure == SET_TIMEZONE]):
+        return None
+    return Finding("timezone_needed", "warning", "clocks", problems[0], SET_TIMEZONE, " ".join(problems))
+
+
+def shortfall(balance: Balance) -> str:
+    """Why a total is partial."""
+    return balance.missing_files or f"The meters cover {balance.coverage_in_words} of the machines' time."
 
 
 def _total(balance: Balance) -> Finding:
     evidence = (
         f"Counted: {domain_shares(balance)}, covering {balance.coverage_in_words} of the machines' time."
     )
+    if balance.missing_files:
+        return Finding(
+            "energy_partial",
+            "warning",
+            "total",
+            f"The whole energy is unknown. {balance.missing_files} The part that was read, from "
+            f"{reach(balance)}, comes to {energy(balance.joules)}.",
+            "Fix or copy these files again to get a total. Move out any that are not readings.",
+            evidence,
+            chart="consumers",
+        )
     if balance.partial:
         return Finding(
             "energy_partial",
@@ -106,7 +131,15 @@ def _total(balance: Balance) -> Finding:
         f"{who} used {energy(balance.joules)}{f' ({carbon(grams)})' if grams else ''}"
         f"{'' if whole else f' on {meters}'}, at {amount(mean_watts(balance), 'W')} {average}."
     )
-    return Finding("energy_total", "info", "total", message, advice, evidence, chart="power")
+    return Finding(
+        "energy_total",
+        "info",
+        "total",
+        message,
+        advice,
+        evidence,
+        chart="power" if balance.timeline.height else None,
+    )
 
 
 def _idle(balance: Balance) -> Finding | None:
@@ -192,6 +225,8 @@ def checks(balance: Balance) -> list[CheckResult]:
     short = balance.machines.filter(pl.col("coverage") < WHOLE_COVERAGE)["host"].unique(maintain_order=True)
     if balance.counted.is_empty():
         coverage = COVERAGE.passed("No total is given.")
+    elif balance.missing_files:
+        coverage = COVERAGE.failed(f"The total is partial. {balance.missing_files}")
     elif balance.partial:
         coverage = COVERAGE.failed(f"{covered} The rest is left out, not taken as zero.", short.to_list())
     else:
@@ -212,7 +247,10 @@ def measures(balance: Balance) -> list[Measure]:
         Measure("energy_coverage_percent", "Energy coverage", 100 * balance.coverage, "%", better="higher")
     ]
     if balance.partial:
-        return [*found, Measure("partial_energy_joules", "Energy in the covered part", balance.joules, "J")]
+        name, label = "partial_energy_joules", "Energy in the covered part"
+        part = Measure(name, label, balance.joules, "J", partial_reason=shortfall(balance))
+        # A missing file may hold any number of machines, so the share that is covered is unknown.
+        return [part] if balance.missing_files else [*found, part]
     # The trials' sums are taken as independent, and each is as uncertain as its mean power.
     variance, independent = 0.0, 0.0
     joules = dict(balance.counted.group_by("trial", maintain_order=True).agg(pl.sum("joules")).rows())

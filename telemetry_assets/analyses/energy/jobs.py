@@ -26,7 +26,9 @@ def job_spans(experiment: Experiment) -> pl.DataFrame:
         name: pl.col("labels").str.json_path_match(f"$.{name}").cast(pl.Float64, strict=False)
         for name in ("cpus", "gpus", "reported_joules")
     }
-    stays = by_machine(experiment, spans).select(*MACHINE, "job", "name", "start", "stop", "seconds", **facts)
+    stays = by_machine(experiment, spans).select(
+        *MACHINE, "job", "name", "start", "stop", "seconds", "clock", **facts
+    )
     return stays.sort(*MACHINE, "start", "job", "stop").with_row_index("stay")
 
 
@@ -145,6 +147,12 @@ def job_table(
     ).select("trial", *((pl.col(name) - pl.col(f"{name}_of_jobs")).round(6) + 0.0 for name in amounts))
     rows = pl.concat([JOBS.empty(), jobs, rest], how="diagonal_relaxed")
     return JOBS.conform(rows.with_columns(kwh=pl.col("joules") / JOULES_PER_KWH))
+
+
+def without_energy(jobs: pl.DataFrame, trials: pl.Series) -> pl.DataFrame:
+    """`job_energy`, with all that comes from the meters left empty in some trials."""
+    metered = ("joules", "kwh", "coverage", "carbon_grams", "cost", "greenest_start", "carbon_saving_grams")
+    return jobs.with_columns(pl.when(~pl.col("trial").is_in(trials.implode())).then(name) for name in metered)
 
 
 def unmetered_doubts(jobs: pl.DataFrame) -> list[Doubt]:

@@ -26,7 +26,8 @@ def section(balance: Balance, currency: str, unit_assumed: bool) -> Iterator[Blo
         )
     if balance.joules:
         yield from _gaps(balance)
-        yield from _power(balance)
+        if balance.timeline.height:
+            yield from _power(balance)
         yield _consumers(balance)
     if balance.reconciliation.height:
         yield from _reconciliation(balance.reconciliation)
@@ -55,7 +56,10 @@ def _stats(balance: Balance, currency: str) -> Stats:
     figures = {"Energy in the covered part" if balance.partial else "Energy": energy(balance.joules)}
     if not balance.partial:
         figures["Mean power"] = amount(mean_watts(balance), "W")
-    figures |= {"Coverage": balance.coverage_in_words, "Metered": reach(balance)}
+    figures |= {
+        "Coverage": "unknown" if balance.missing_files else balance.coverage_in_words,
+        "Metered": reach(balance),
+    }
     if balance.joules and not balance.partial and (idle := complete_sum(balance, "idle_joules")) is not None:
         bound = "at most " if (balance.counted["idle_basis"] == "floor").any() else ""
         # On hardware that never rested, the bound is nearly all of the energy and says nothing.

@@ -17,8 +17,6 @@ from telemetry_assets.model.schema import (
 JOULES_PER_KWH = 3.6e6
 # Meters of different makes disagree by about this much when both are right.
 TOLERANCE = 0.02
-# With less coverage than this, a sum is only a part of the energy and is never called the total.
-WHOLE_COVERAGE = 0.9
 
 _KWH = number("kwh", "The same in kilowatt-hours.")
 _CARBON = number("carbon_grams", "Its CO₂e, where a factor or an intensity series covers all of it.")
@@ -41,7 +39,8 @@ TOTALS = Table(
         ),
         _KWH,
         number(
-            "coverage", "The share of the trial (for a pod, of its life) that the readings cover, 0 to 1."
+            "coverage",
+            "The share of the trial or the period asked for (for a pod, of its life) that the readings cover, 0 to 1.",
         ),
         flag(
             "counted", "True on the rows that add up to the total. False on all where the total is withheld."
@@ -60,6 +59,7 @@ TOTALS = Table(
         ),
         _CARBON,
         _COST,
+        flag("partial", "True on all rows where the counted ones add up to only a part of the energy."),
     ),
     key=("trial", "kind", "entity", "domain"),
 )
@@ -91,7 +91,10 @@ JOBS = Table(
         integer("hosts", "The machines that it ran on."),
         moment("start", "When it began."),
         moment("stop", "When it ended."),
-        number("joules", "Its share of its machines' energy; null where no meter covers it."),
+        number(
+            "joules",
+            "Its share of its machines' energy; null where no meter covers it or a time zone is missing.",
+        ),
         _KWH,
         number("coverage", "The share of its machine-time that meters cover, 0 to 1."),
         flag("shared", "Whether another job ran on one of its machines at the same time."),
@@ -138,7 +141,7 @@ METERS = Check(
 COVERAGE = Check(
     "energy_coverage",
     TOTALS.name,
-    "The counted meters cover at least 90% of the machines' time.",
+    "The counted meters cover at least 90% of the machines' time, and no file is missing.",
     "Supply the missing readings, or narrow the experiment with `filter`. "
     "`grid.staleness` sets the longest gap that is bridged.",
 )

@@ -6,10 +6,12 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses.energy.doubts import Doubt
-from telemetry_assets.analyses.energy.tables import JOULES_PER_KWH, WHOLE_COVERAGE
+from telemetry_assets.analyses.energy.doubts import Doubt, zone_doubt
+from telemetry_assets.analyses.energy.tables import JOULES_PER_KWH
 from telemetry_assets.model.schema import UTC_TIME
 from telemetry_assets.model.words import listing
+from telemetry_assets.stages.clocks import CLOCK
+from telemetry_assets.stages.completeness import WHOLE_COVERAGE
 from telemetry_assets.stages.experiment import Experiment
 from telemetry_assets.stages.integrate import integrate_over, seconds_between
 from telemetry_assets.stages.traces import GAP_CADENCES, SECOND
@@ -48,7 +50,7 @@ def when_priced(amount: pl.Expr, priced_seconds: pl.Expr, covered_seconds: pl.Ex
     return pl.when(priced_seconds >= _PRICED_SHARE * covered_seconds).then(amount)
 
 
-def find_tariffs(experiment: Experiment) -> tuple[list[Tariff], list[Doubt]]:
+def find_tariffs(experiment: Experiment, meters: pl.DataFrame) -> tuple[list[Tariff], list[Doubt]]:
     settings = experiment.settings.energy
     tariffs, doubts = [], []
     for column, quantity, factor in (
@@ -61,6 +63,9 @@ def find_tariffs(experiment: Experiment) -> tuple[list[Tariff], list[Doubt]]:
             problem = f"There are several series of {quantity} ({sites}), so none is used."
             doubts.append(Doubt(problem, "Keep only the one for the machines' own grid."))
             series = series.clear()
+        if series.height and pl.concat([series.select(CLOCK), meters.select(CLOCK)]).n_unique() > 1:
+            doubts.append(zone_doubt("the cost" if column == "cost" else "the carbon"))
+            continue
         steps = _steps(experiment.readings(series)) if series.height else None
         if factor is not None or steps is not None:
             tariffs.append(Tariff(column, factor, steps))

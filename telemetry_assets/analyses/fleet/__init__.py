@@ -28,6 +28,7 @@ from telemetry_assets.model.checks import CheckResult
 from telemetry_assets.model.identity import UNKNOWN
 from telemetry_assets.model.kubernetes import KINDS
 from telemetry_assets.model.words import listing
+from telemetry_assets.stages.clocks import UNZONED, clocks_differ, needs_zone
 from telemetry_assets.stages.experiment import Experiment
 from telemetry_assets.stages.statistics import mean_estimate
 
@@ -101,7 +102,12 @@ def run(experiment: Experiment) -> Result:
     records = experiment.scan("records").filter(pl.col("kind").is_in(list(KINDS))).collect()
     if experiment.find(*_DEMAND).is_empty() and not records["kind"].is_in(["Workload", "ClusterQueue"]).any():
         raise NotApplicableError(_NEEDS)
-    surveys = list(_surveys(experiment, experiment.find(*_QUANTITIES), records))
+    series = experiment.find(*_QUANTITIES)
+    # Saved Workloads are replayed beside the series, and Kubernetes states the zone of their times.
+    replayed = records["kind"].eq("Workload").any() and series["clock"].eq(UNZONED).any()
+    if replayed or clocks_differ(series):
+        raise NotApplicableError(needs_zone("the comparison of demand with capacity"))
+    surveys = list(_surveys(experiment, series, records))
     if not any(one.nodegroups.height for one in surveys):
         raise NotApplicableError(
             "The queues in the data show no work that asks for GPUs. Save their Workloads too."

@@ -6,6 +6,8 @@ same load on each pod.
 
 from collections.abc import Iterator
 
+import polars as pl
+
 from telemetry_assets.analyses.base import Analysis, Finding, NotApplicableError, Result
 from telemetry_assets.analyses.blocks import Chart
 from telemetry_assets.analyses.pods import choice, contention, faults, names, section
@@ -23,6 +25,7 @@ from telemetry_assets.analyses.pods.tables import (
 )
 from telemetry_assets.model.settings.pods import PodSettings
 from telemetry_assets.model.words import duration, listing
+from telemetry_assets.stages.clocks import clocks_differ, needs_zone
 from telemetry_assets.stages.experiment import Experiment
 
 # A whole cluster has hundreds of workloads. Those with requests, many counts and many pods are charted.
@@ -91,8 +94,11 @@ def _limits(scalings: list[Scaling], settings: PodSettings) -> str | None:
 
 def run(experiment: Experiment) -> Result:
     traces = load_traces(experiment)
+    used = experiment.find(*names.OWN, *names.SHARED)
+    with_pods = used.filter(pl.col("kind").is_in(["pod", "service"]).any().over("trial"))
+    withheld = needs_zone("any figure that joins both kinds") if clocks_differ(with_pods) else None
     if not traces:
-        raise NotApplicableError("It needs the CPU use, memory, latency or throughput of pods.")
+        raise NotApplicableError(withheld or "It needs the CPU use, memory, latency or throughput of pods.")
     settings = experiment.settings.pods
     workloads = group_workloads(traces)
     scalings = [scale(workload, settings) for workload in workloads]
@@ -119,7 +125,7 @@ def run(experiment: Experiment) -> Result:
         measures=[measure for workload in workloads for measure in section.measures(workload)],
         blocks=blocks,
         limits=_limits(scalings, settings),
-    )
+    ).limited(withheld)
 
 
 ANALYSIS = Analysis(

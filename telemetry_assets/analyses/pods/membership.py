@@ -12,6 +12,7 @@ from telemetry_assets.analyses.pods import names
 from telemetry_assets.model.gpus import find_model
 from telemetry_assets.model.identity import UNKNOWN, role
 from telemetry_assets.model.settings import Settings
+from telemetry_assets.stages.clocks import on_one_clock
 from telemetry_assets.stages.experiment import Experiment
 
 Row = dict[str, Any]
@@ -136,6 +137,8 @@ def find_members(experiment: Experiment) -> list[Members]:
         pl.col("trial").is_in(core["trial"].implode()),
         pl.col("samples") > 0,
     )
+    own = pl.col("kind").is_in(["pod", "service"])
+    series = on_one_clock(series, ["trial"], anchor=own)
     entities = experiment.table("entities").filter(pl.col("kind").is_in(["pod", "gpu"]))
     labelled = entities.select("trial", "kind", "entity", "labels").iter_rows()
     facts = {(trial, kind, entity): json.loads(labels) for trial, kind, entity, labels in labelled}

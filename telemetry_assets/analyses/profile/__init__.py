@@ -14,6 +14,7 @@ from telemetry_assets.analyses.profile.summary import METRIC_KEY, summarize
 from telemetry_assets.analyses.profile.sweep import sweep
 from telemetry_assets.analyses.profile.tables import PROFILE_CORRELATIONS, PROFILE_METRICS, QUANTILES
 from telemetry_assets.model.words import duration
+from telemetry_assets.stages.clocks import needs_zone, on_one_clock
 from telemetry_assets.stages.experiment import Experiment
 
 _NEEDS = "Statistics need a metric with numeric readings."
@@ -29,7 +30,10 @@ def run(experiment: Experiment) -> Result:
     # Trials are laid over each other from their starts. A single one keeps its clock times.
     origin = pl.col("start").min().over("trial" if series["trial"].n_unique() > 1 else "number")
     series = series.with_columns(origin=origin)
-    swept = sweep(experiment, series, metrics)
+    matched = on_one_clock(series, ("trial", "kind", "entity"))["series"]
+    withheld = needs_zone("the correlation between some readings") if len(matched) < series.height else None
+    position = pl.when(pl.col("series").is_in(matched.implode())).then("position")
+    swept = sweep(experiment, series.with_columns(position), metrics)
     metrics = metrics.hstack(_quantiles([swept.kept[number] for number in metrics["number"]]))
     related = matrices(series, metrics, swept.correlations)
     return Result(
@@ -43,7 +47,7 @@ def run(experiment: Experiment) -> Result:
             overview(experiment.table("trials"), series, metrics.height),
             *profile_blocks(series, metrics, swept, related),
         ],
-    )
+    ).limited(withheld)
 
 
 def _quantiles(kept: list[np.ndarray]) -> pl.DataFrame:

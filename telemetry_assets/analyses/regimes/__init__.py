@@ -26,6 +26,7 @@ from telemetry_assets.analyses.regimes.labels import IDLE, UNLABELLED, evidence,
 from telemetry_assets.analyses.regimes.section import findings, section, time_shares
 from telemetry_assets.analyses.regimes.tables import PERIODS, REGIMES
 from telemetry_assets.stages.align import in_steps
+from telemetry_assets.stages.clocks import needs_zone, on_one_clock
 from telemetry_assets.stages.experiment import Experiment
 from telemetry_assets.stages.integrate import seconds_between
 from telemetry_assets.stages.machines import machine_series, machines
@@ -90,7 +91,9 @@ def _grid_serves(experiment: Experiment, series: pl.DataFrame) -> bool:
 
 
 def run(experiment: Experiment) -> Result:
-    series = wanted(machine_series(experiment))
+    gauges = wanted(machine_series(experiment))
+    series = on_one_clock(gauges, ("trial", "host"), anchor=pl.col("domain").is_null())
+    withheld = needs_zone("any period that joins both kinds") if series.height < gauges.height else None
     hosts = series["host"].unique().sort()
     on_grid = len(hosts) > _LARGE_FLEET and _grid_serves(experiment, series)
     periods = []
@@ -104,7 +107,7 @@ def run(experiment: Experiment) -> Result:
                 :_CHARTED_MACHINES
             ]
     if not periods:
-        raise NotApplicableError(_NEEDS)
+        raise NotApplicableError(withheld or _NEEDS)
     regimes = REGIMES.conform(REGIMES.from_rows(period for own in periods for period in own))
     searched = hosts.gather_every(math.ceil(len(hosts) / _LARGE_FLEET))
     leaders = series.filter(pl.col("host").is_in(searched.implode()), may_lead())
@@ -117,7 +120,7 @@ def run(experiment: Experiment) -> Result:
         measures=[] if UNLABELLED in shares else [idle],
         blocks=list(section(regimes, periodicity, len(searched), [panel for _, panel in examples])),
         limits="Labels need a machine's CPU use or GPU utilization." if UNLABELLED in shares else None,
-    )
+    ).limited(withheld)
 
 
 ANALYSIS = Analysis(

@@ -16,8 +16,10 @@ _BOUND_FROM = {
     "memory_percent": ("memory-heavy", 70.0),
     "memory_pressure_percent": ("memory-heavy", 10.0),
 }
-# Half of what a slow disk or a gigabit link carries, for machines that do not report busy time or link speed.
-_DISK_BYTES, _LINK_BYTES, _FULL_LINK_SHARE = 100e6, 125e6, 0.5
+# Half of what a slow disk carries, for machines that do not report busy time.
+_DISK_BYTES, _FULL_LINK_SHARE = 100e6, 0.5
+# Where the link's speed is unknown, only traffic that sits at the ceiling of a gigabit link suggests one.
+_GIGABIT_CEILING = (100e6, 125e6)
 _IDLE_BELOW = {
     "cpu_percent": 10.0,
     "gpu_percent": 5.0,
@@ -34,8 +36,11 @@ _SHOWN = ("cpu_percent", "gpu_percent", "memory_percent", "disk_busy_percent", P
 
 
 def _limits(means: Mapping[str, float]) -> dict[str, tuple[str, float]]:
-    link = means["link"] if means.get("link", 0) > 0 else _LINK_BYTES
-    limits = _BOUND_FROM | dict.fromkeys(("received", "sent"), ("network-bound", _FULL_LINK_SHARE * link))
+    limits, (low, high) = dict(_BOUND_FROM), _GIGABIT_CEILING
+    if (link := means.get("link", 0)) > 0:
+        limits |= dict.fromkeys(("received", "sent"), ("network-bound", _FULL_LINK_SHARE * link))
+    elif low <= max(means.get("received", 0), means.get("sent", 0)) <= high:
+        limits |= dict.fromkeys(("received", "sent"), ("network-bound", low))
     if "disk_busy_percent" not in means:
         limits |= dict.fromkeys(("disk_read", "disk_written"), ("I/O-bound", _DISK_BYTES))
     return {name: limit for name, limit in limits.items() if name in means}
@@ -69,5 +74,7 @@ def evidence(means: Mapping[str, float], decider: str | None) -> str:
     if decider:
         level = _limits(means)[decider][1]
         bound = f"bound from {amount(level, GAUGES[decider].unit)}"
+        if decider in ("received", "sent") and not means.get("link", 0) > 0:
+            bound += ", if the link carries 1 Gbit/s"
         figures[0] += f" ({bound if means[decider] >= level else 'no other recorded resource is busy'})"
     return ", ".join(figures)

@@ -23,6 +23,7 @@ from telemetry_assets.analyses.render.task_gpu_section import partial_note, task
 from telemetry_assets.analyses.render.tile_section import tile_blocks
 from telemetry_assets.analyses.render.waste_section import idle_report, stall_report
 from telemetry_assets.model.identity import UNKNOWN
+from telemetry_assets.stages.clocks import clocks_differ, needs_zone
 from telemetry_assets.stages.experiment import Experiment
 from telemetry_assets.stages.spans import UNPAIRED
 
@@ -33,10 +34,13 @@ def run(experiment: Experiment) -> Result:
         raise NotApplicableError(
             "It needs a log of START and STOP events, with a time, host, task and phase for each."
         )
+    if clocks_differ(spans):
+        raise NotApplicableError(needs_zone("the timing of the log's tasks"))
     settings = experiment.settings.render
+    untimely = clocks_differ(spans, experiment.find(*METRICS, kind="gpu").join(spans, on="trial", how="semi"))
     log = read_log(spans, experiment.scan("records").filter(kind="tile").collect())
     unpaired = experiment.scan("records").filter(kind=UNPAIRED).collect()
-    idle, peers, gpus = idle_time(log, unpaired), find_peers(log.tasks), gpu_use(experiment, log)
+    idle, peers, gpus = idle_time(log, unpaired), find_peers(log.tasks), gpu_use(experiment, log, untimely)
     verdicts = compare_hosts(log, peers, settings.slow_host_percent)
     timed = timed_spans(log, idle.gaps)
     stalls = find_stalls(log, timed, peers)
@@ -76,20 +80,25 @@ def run(experiment: Experiment) -> Result:
             *gpu_blocks,
             *metric_blocks(log, gpus, fits),
         ],
-        limits=_limits(experiment, log, tasks, gpus, verdicts),
-    )
+        limits=_limits(experiment, log, tasks, gpus, verdicts, untimely),
+    ).limited(needs_zone("the tasks' GPU use and energy") if untimely else None)
 
 
 def _limits(
-    experiment: Experiment, log: Log, tasks: pl.DataFrame, gpus: GpuUse, verdicts: list[Verdict]
+    experiment: Experiment,
+    log: Log,
+    tasks: pl.DataFrame,
+    gpus: GpuUse,
+    verdicts: list[Verdict],
+    untimely: bool,
 ) -> str | None:
     limits = [inseparable(log, verdict.speeds) for verdict in verdicts if not verdict.speeds.comparable][:1]
     if not verdicts:
         limits.append("Comparing host speeds needs two named hosts with three tasks each.")
     if not log.tiled:
         limits.append("Maps need a table of each task's x, y and level.")
-    if tasks["gpu_readings"].sum():
-        limits.append(partial_note(tasks) or "")
+    if untimely or tasks["gpu_readings"].sum():
+        limits.append("" if untimely else partial_note(tasks) or "")
     elif gpus.metrics:
         limits.append(
             "No GPU reading falls inside a task: check that both files use the same clock and time zone."

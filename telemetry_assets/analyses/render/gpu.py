@@ -92,8 +92,10 @@ class _TaskMeans:
         return np.where(self.present == self.gpus, self.mean(covered) * self.gpus, np.nan)
 
 
-def gpu_use(experiment: Experiment, log: Log) -> GpuUse:
+def gpu_use(experiment: Experiment, log: Log, untimely: bool) -> GpuUse:
+    """No reading is used if they are `untimely`: on another clock than the log."""
     series = _series(experiment, log)
+    series = series.clear() if untimely else series
     start, stop = microseconds(log.tasks["start"]), microseconds(log.tasks["stop"])
     worker = log.tasks["worker"].to_numpy()
     firsts = np.searchsorted(worker, np.arange(worker[-1] + 2))

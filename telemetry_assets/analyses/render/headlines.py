@@ -43,7 +43,9 @@ def measures(log: Log, idle: Idle, tasks: pl.DataFrame, phases: pl.DataFrame) ->
     lengths = log.with_task(log.phases, "worker")
     found = [
         Measure("makespan_seconds", "Makespan", float(makespans.mean()), "s", error, len(makespans), "lower"),
-        Measure("host_hours", "Host time", idle.host_seconds / HOUR, "host-hours", better="lower"),
+        Measure(
+            "host_hours", "Host time", idle.host_seconds / HOUR, "host-hours", better="lower", total=True
+        ),
         _mean("task_seconds", "Mean task", "s", tasks, "seconds"),
         _mean("task_joules", "GPU energy per measured task", "J", tasks, "joules"),
         _mean(

@@ -73,6 +73,8 @@ def test_noise_has_no_cycle(memory):
         ({"cpu_percent": 50, "disk_busy_percent": 1}, "CPU-bound"),
         ({"cpu_percent": 50, "disk_busy_percent": 35}, "mixed"),
         ({"cpu_percent": 20, "received": 110e6}, "network-bound"),
+        ({"cpu_percent": 90, "received": 400e6}, "CPU-bound"),
+        ({"cpu_percent": 20, "received": 70e6}, "mixed"),
         ({"cpu_percent": 20, "received": 110e6, "link": 12.5e9}, "mixed"),
         ({"power_watts": 300}, "unlabelled"),
     ],
