@@ -45,7 +45,8 @@ def _answers(host: str, port: int) -> bool:
 
 def _family(dagster: subprocess.Popen[bytes]) -> set[psutil.Process]:
     with suppress(psutil.NoSuchProcess):
-        return {(process := psutil.Process(dagster.pid)), *process.children(recursive=True)}
+        process = psutil.Process(dagster.pid)
+        return {process, *process.children(recursive=True)}
     return set()
 
 

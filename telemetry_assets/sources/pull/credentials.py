@@ -1,11 +1,12 @@
 """Who we are to the server. Read from the environment, and kept out of every message and file."""
 
 import base64
+import json
 import os
-import re
 from dataclasses import dataclass, field
 
 from telemetry_assets.model.errors import UsageError
+from telemetry_assets.sources.redaction import redact
 
 TOKEN = "TELEMETRY_PROMETHEUS_TOKEN"
 USERNAME = "TELEMETRY_PROMETHEUS_USERNAME"
@@ -47,13 +48,6 @@ def from_environment() -> Credentials:
     return Credentials(headers, tuple(filter(None, (token, password, basic, tenant))))
 
 
-def without_url_credentials(labels: dict[str, str]) -> dict[str, str]:
+def redacted_labels(labels: dict[str, str]) -> dict[str, str]:
     """A probe's target label can hold a password or a token, and replies are stored."""
-
-    def cleaned(value: str) -> str:
-        value = re.sub(r"(?<=://)[^/?#\s]*@", "", value)
-        return re.sub(
-            r"(?i)([?&;#][\w.-]*(token|key|secret|pass|pwd|sig|auth|credential)[\w.-]*=)[^&\s]*", r"\1", value
-        )
-
-    return {name: cleaned(value) if "://" in value else value for name, value in labels.items()}
+    return json.loads(redact(json.dumps(labels, ensure_ascii=False)))

@@ -21,7 +21,7 @@ from telemetry_assets.model.settings.pull import PullSettings
 from telemetry_assets.model.tables import RAW_SCRAPES
 from telemetry_assets.model.words import count, listing
 from telemetry_assets.sources.pull.client import Client, Matrix, RefusedError, Reply, Series
-from telemetry_assets.sources.pull.credentials import without_url_credentials
+from telemetry_assets.sources.pull.credentials import redacted_labels
 from telemetry_assets.sources.pull.fetch import Piece
 from telemetry_assets.sources.pull.protection import difference, request_digests, samples_lost
 from telemetry_assets.sources.pull.queries import Query, pieces, queries, series_host
@@ -186,7 +186,7 @@ def _store_query(replies: zipfile.ZipFile, query: Query, fetched: Iterable[Piece
     """Add a query's replies to the archive."""
 
     def store(piece: Piece) -> None:
-        series = [Series(without_url_credentials(each.metric), each.values) for each in piece.series]
+        series = [Series(redacted_labels(each.metric), each.values) for each in piece.series]
         reply = Reply("success", Matrix("matrix", series), piece.warnings or None)
         # The key names the series that a computation left nameless. As a selector, no name reads as a field.
         named = msgspec.json.encode({f"{query.name}{{}}": reply})

@@ -13,7 +13,7 @@ from upath import UPath
 from telemetry_assets.model.settings.pull import PullSettings
 from telemetry_assets.model.words import listing
 from telemetry_assets.sources.pull.client import Matrix, Reply
-from telemetry_assets.sources.pull.credentials import TENANT, without_url_credentials
+from telemetry_assets.sources.pull.credentials import TENANT, redacted_labels
 from telemetry_assets.sources.pull.presets import PRESETS
 from telemetry_assets.sources.pull.promql import Selector
 from telemetry_assets.sources.pull.queries import queries
@@ -70,7 +70,7 @@ def _samples_per_series(path: UPath) -> Counter[object]:
                 replies.read(member), type=dict[str, Reply[Matrix]]
             ).items():
                 for series in reply.data.result or ():
-                    labels = _digest((query, sorted(without_url_credentials(series.metric).items())))
+                    labels = _digest((query, sorted(redacted_labels(series.metric).items())))
                     counts.update((labels, time // 3600) for time, _ in series.values)
     return counts
 
