@@ -24,20 +24,21 @@ def run(
     name: str | None = None,
     settings: Mapping[str, Any] | None = None,
     home: _Place | None = None,
+    replace: bool = False,
 ) -> str:
     """Analyse a file or folder as `telemetry run` does, and return the experiment's name.
 
-    `settings` is nested as `experiment.toml` is. A run that fails raises `TelemetryError`.
+    `settings` is nested as `experiment.toml` is. A run that fails raises `TelemetryError`, as does a name
+    that belongs to another source, unless `replace` is set.
     """
     from telemetry_assets.defs.execute import runner
-    from telemetry_assets.pipeline.registration import register
+    from telemetry_assets.pipeline.registration import claimed
     from telemetry_assets.store.home import Home
 
     place = Home(home)
-    name = register(place, path, name, settings or {})
-    with runner(place) as materialize:
-        materialize(name)
-    return name
+    with claimed(place, path, name, settings or {}, replace) as experiment, runner(place) as materialize:
+        materialize(experiment)
+    return experiment
 
 
 def table(name: str, experiment: str | None = None, *, home: _Place | None = None) -> "polars.DataFrame":

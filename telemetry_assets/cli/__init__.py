@@ -3,11 +3,13 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
+from typing import Any, TextIO
 
 from telemetry_assets.cli.tuning import tune
-from telemetry_assets.model.errors import TelemetryError, UsageError
+from telemetry_assets.model.errors import TelemetryError, UsageError, printable
 
 COMMANDS = {
     "run": "Analyse a file or folder, and print its findings",
@@ -67,9 +69,29 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
-def printable(text: str) -> str:
-    """Keep data from sending control codes to the terminal."""
-    return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in text)
+class _Pipe:
+    """A stream that discards output once its reader has gone, so that the command still ends with its own status."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self.broken = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def _attempt(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except BrokenPipeError:
+            self.broken = True
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+
+    def write(self, text: str) -> int:
+        self._attempt(lambda: self._stream.write(text))
+        return len(text)
+
+    def flush(self) -> None:
+        self._attempt(self._stream.flush)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -79,15 +101,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="replace")
     # A recorded command must get the user's own environment.
     tune(environment="record" not in arguments)
+    with redirect_stdout(_Pipe(sys.stdout)), redirect_stderr(_Pipe(sys.stderr)):
+        return _run(arguments)
+
+
+def _run(arguments: Sequence[str]) -> int:
     try:
         args = _parser(arguments).parse_args(arguments)
         from telemetry_assets.store.home import Home
 
         status: int = import_module(f"{__name__}.{args.subcommand}").main(args, Home(args.home))
         sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except (TelemetryError, OSError) as error:
         say(f"telemetry: {error}")
         return 2 if isinstance(error, UsageError) else 1

@@ -41,15 +41,18 @@ def _example(home: Home, example: str) -> Path:
 def main(args: argparse.Namespace, home: Home) -> int:
     with progress("Running the examples") as tell:
         from telemetry_assets.defs.execute import runner
-        from telemetry_assets.pipeline.registration import register
-        from telemetry_assets.store import state
+        from telemetry_assets.pipeline.registration import claimed
+        from telemetry_assets.store import inputs, records
 
         name = ""
         with runner(home, lambda doing: tell(f"{name}: {doing}")) as run:
             for example in (*SIMULATED, *RECORDED):
                 name = f"{'recorded' if example in RECORDED else 'simulated'}-{example}"
-                run(register(home, _example(home, example), name, {}))
-                finding = state.read(home, name).summary["top_finding"]
+                # A home that has moved still names the example's old place.
+                ours = Path(inputs.registration(home, name).path or "").parts[-2:] == ("examples", example)
+                with claimed(home, _example(home, example), name, {}, replace=ours):
+                    run(name)
+                finding = records.read(home, name).summary["top_finding"]
                 print(f"{name}\n{wrapped(finding['message'] if finding else 'Nothing to act on.', '  ')}")
                 print(f"  {home.report(name)}", flush=True)
     print(f"\nAll reports: {home.overview}")

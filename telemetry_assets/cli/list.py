@@ -4,6 +4,7 @@ import argparse
 
 from telemetry_assets.cli import say
 from telemetry_assets.cli.output import add_format, print_rows
+from telemetry_assets.store import inputs
 from telemetry_assets.store.home import Home
 from telemetry_assets.store.state import Standing, standings
 
@@ -16,12 +17,12 @@ def _row(standing: Standing) -> tuple[str, ...]:
     summary = standing.record.summary if standing.state != "failed" else {}
     warnings = summary.get("warnings", [])
     checks = f"{summary['checks'] - len(warnings)} of {summary['checks']} pass" if summary else ""
-    note = standing.why or (f"Warnings: {', '.join(warnings)}." if warnings else "")
+    note = f"{standing.why} Warnings: {', '.join(warnings)}." if warnings else standing.why
     return (
         standing.name,
         standing.state,
         checks,
-        f"{'Simulated. ' if summary.get('simulated') else ''}{note}".strip(),
+        f"{'Simulated. ' if summary.get('simulated') else ''}{note.strip()}".strip(),
     )
 
 
@@ -31,4 +32,6 @@ def main(args: argparse.Namespace, home: Home) -> int:
         print_rows(("experiment", "state", "checks", "note"), rows, args.format)
     else:
         say(f"No experiments in {home.root}. Use `telemetry run PATH`, or put a folder into {home.landing}.")
+    for refusal in inputs.refusals(home):
+        say(f"warning: {refusal}")
     return 0

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from datetime import date
 from decimal import Decimal
+from itertools import takewhile
 from typing import Any
 
 from telemetry_assets.cli import printable
@@ -64,8 +65,12 @@ def _table(header: Sequence[str], rows: Rows) -> None:
         print("  ".join(padded).rstrip())
 
 
+def _has_reader(_: object) -> bool:
+    return not getattr(sys.stdout, "broken", False)
+
+
 def print_rows(header: Sequence[str], rows: Rows, form: str) -> None:
-    plain = ([_plain(value) for value in row] for row in rows)
+    plain = ([_plain(value) for value in row] for row in takewhile(_has_reader, rows))
     if form == "table":
         _table(header, plain)
     elif form == "csv":

@@ -12,13 +12,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace, home: Home) -> int:
+    from sqlalchemy.exc import OperationalError
+
     from telemetry_assets.defs.execute import forget_partition
     from telemetry_assets.pipeline.publish import publish_overview
     from telemetry_assets.pipeline.registration import remove_results
 
     remove_results(home, args.experiment)
-    forget_partition(home, args.experiment)
-    publish_overview(home)
+    try:
+        publish_overview(home)
+        forget_partition(home, args.experiment)
+    except (OSError, OperationalError) as error:
+        cause = str(error).partition("\n")[0]
+        say(f"warning: the overview or the Dagster UI may still list {args.experiment}: {cause}")
     print(printable(f"Removed the results of {args.experiment}."))
     if landed := inputs.in_landing(home).get(args.experiment):
         say(

@@ -11,7 +11,6 @@ from telemetry_assets.cli import printable, say
 from telemetry_assets.cli.progress import progress
 from telemetry_assets.model import words
 from telemetry_assets.model.errors import UsageError
-from telemetry_assets.store import inputs
 from telemetry_assets.store.home import Home
 
 _WIDEST = 110
@@ -39,6 +38,9 @@ def given_settings(args: argparse.Namespace) -> dict[str, Any]:
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="a file or folder of telemetry; it is never changed")
     parser.add_argument("--name", help="the experiment's name (default: the folder's)")
+    parser.add_argument(
+        "--replace", action="store_true", help="replace the results of another source that has this name"
+    )
     add_settings(parser)
     parser.add_argument("--strict", action="store_true", help="exit with 1 if any check warns")
 
@@ -91,16 +93,7 @@ def run_and_print(home: Home, name: str, strict: bool = False) -> int:
 
 
 def main(args: argparse.Namespace, home: Home) -> int:
-    from telemetry_assets.pipeline.registration import register
+    from telemetry_assets.pipeline.registration import claimed
 
-    earlier = {
-        name: inputs.find(home, name)
-        for name in [args.name or inputs.default_name(Path(args.path).absolute())]
-    }
-    name = register(home, args.path, args.name, given_settings(args))
-    before, now = earlier.get(name), inputs.find(home, name)
-    if before and now and before.path != now.path:
-        say(f"{name} was read from {before.path}, and this replaces it. Use --name to keep both.")
-    elif before and now and before.settings and not now.settings:
-        say(f"The settings given with the last run of {name} no longer apply.")
-    return run_and_print(home, name, args.strict)
+    with claimed(home, args.path, args.name, given_settings(args), args.replace) as name:
+        return run_and_print(home, name, args.strict)

@@ -154,6 +154,13 @@ def step_assets(step: Step) -> dg.AssetsDefinition:
             job.ahead.begin(_analyses_to_come(context, job.home), job.open)
         if outcome.trace:
             context.log.error(outcome.trace)
+            yield from (
+                metadata.check_result(c, c.failed(str(outcome.error)))
+                for c in step.checks
+                if c.name in wanted
+            )
+            yield from (dg.MaterializeResult(key) for key in context.selected_asset_keys)
+            return
         yield from _materializations(
             step, job, outcome, {key.to_user_string() for key in context.selected_asset_keys}
         )

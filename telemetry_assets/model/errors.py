@@ -1,4 +1,6 @@
-"""Failures that are the user's to mend, and so are shown without a traceback."""
+"""Failures that are the user's to fix, and so are shown without a traceback."""
+
+import sys
 
 
 class TelemetryError(Exception):
@@ -11,3 +13,19 @@ class UsageError(TelemetryError):
 
 class UnreadableError(TelemetryError):
     """A file that cannot be read safely. It is skipped, and the rest of the experiment loads."""
+
+
+class DamagedError(TelemetryError):
+    """A stored file that is cut off or corrupt."""
+
+    def __init__(self, path: object) -> None:
+        super().__init__(f"{path} is damaged. Run its experiment again, or use `telemetry remove`.")
+
+
+def printable(text: str) -> str:
+    """Keep data from sending control codes to the terminal."""
+    return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in text)
+
+
+def warn(message: str) -> None:
+    print(printable(f"warning: {message}"), file=sys.stderr, flush=True)

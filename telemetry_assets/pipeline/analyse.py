@@ -47,19 +47,19 @@ def _is_the_machines(error: BaseException) -> bool:
 
 
 def analyse(analysis: Analysis, job: Job) -> Outcome:
-    """A fault in one analysis costs its own tables and fails a check. The user still gets the others."""
+    """After a fault the analysis keeps its last good tables. The user still gets the others."""
     stamp = job.stamp_of(analysis.reads)
     try:
         return job.save(analysis.name, _store(job, analysis, job.ahead.result(analysis, job.open), stamp))
     except NotApplicableError as missing:
-        reason, fault, trace = str(missing), None, None
+        outcome = _store(job, analysis, Result(limits=str(missing)), stamp)
+        outcome.ran = False
     except (Exception, pl.exceptions.PanicException) as error:
         users_own = isinstance(error, TelemetryError) and not isinstance(error, SchemaError)
         if job.strict or users_own or _is_the_machines(error):
             raise
-        trace = traceback.format_exc()
         fault = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:300]}"
-        reason = f"It stopped on an error ({fault})."
-    outcome = _store(job, analysis, Result(limits=reason), stamp)
-    outcome.ran, outcome.error, outcome.trace = False, fault, trace
+        outcome = Outcome(
+            stamp, ran=False, reason=f"It failed ({fault}).", error=fault, trace=traceback.format_exc()
+        )
     return job.save(analysis.name, outcome)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from telemetry_assets.model import quality, tables
 from telemetry_assets.pipeline.step import BlockedError, Job
 from telemetry_assets.report.banner import with_banner
-from telemetry_assets.store import files, state
+from telemetry_assets.store import files, inputs, state
 
 
 def _mark_report(job: Job, warning: str) -> None:
@@ -17,6 +17,8 @@ def _mark_report(job: Job, warning: str) -> None:
 def begin(job: Job, fingerprint: str) -> None:
     """Called before any table is replaced, so that a kill at any later point leaves the warning standing."""
     job.home.create()
+    if (source := inputs.find(job.home, job.name)) and source.landed:
+        inputs.register(job.home, job.name, source.path, source.settings, replace=True)
     job.home.warehouse.remove_partials(job.name)
     files.remove_partials(job.home.report(job.name).parent)
     state.update(job.home, job.name, status="started", fingerprint=fingerprint, error=None)
@@ -33,9 +35,7 @@ def fail(job: Job, error: BaseException, message: str) -> None:
         }
         mixed = len(stamps) > 1 and None not in stamps
         state.update(job.home, job.name, status="failed", error=message, mixed=mixed)
-        _mark_report(
-            job, f"Out of date: the last run failed. This is the report of the last good one. {message}"
-        )
+        _mark_report(job, f"Out of date: the last run failed. {message}")
         if isinstance(error, BlockedError):
             check = quality.SCHEMA if error.result.name == quality.SCHEMA.name else quality.READABLE
             job.home.warehouse.write(

@@ -7,6 +7,7 @@ import polars as pl
 
 from telemetry_assets.analyses.base import Analysis
 from telemetry_assets.model import quality
+from telemetry_assets.model.errors import TelemetryError
 from telemetry_assets.pipeline.notify import notify
 from telemetry_assets.pipeline.step import MIXED, Job, Outcome
 from telemetry_assets.pipeline.summarise import outcomes
@@ -49,6 +50,10 @@ def publish_report(analyses: Sequence[Analysis], job: Job) -> Outcome:
     files.write_bytes(
         job.home.report(job.name), with_banner(page, f"Out of date. {_MIXED}") if stamp == MIXED else page
     )
+    if faults := [f"The analysis {a.name} failed: {o.error}." for a, o in results if o.error]:
+        raise TelemetryError(
+            f"{' '.join(faults)} Its last good tables are kept, and the report has the others."
+        )
     if stamp == MIXED:
         state.update(job.home, job.name, mixed=True)
         return Outcome(stamp, checks=[quality.UP_TO_DATE.failed(_MIXED)])

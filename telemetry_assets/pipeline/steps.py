@@ -10,9 +10,10 @@ from telemetry_assets.pipeline import align
 from telemetry_assets.pipeline.analyse import analyse
 from telemetry_assets.pipeline.ingest import ingest
 from telemetry_assets.pipeline.publish import publish_report
-from telemetry_assets.pipeline.step import INGEST, Job, Step
+from telemetry_assets.pipeline.step import INGEST, Job, Outcome, Step
 from telemetry_assets.pipeline.summarise import summarise
 from telemetry_assets.stages.experiment import Experiment
+from telemetry_assets.store import inputs
 from telemetry_assets.store.home import Home
 
 REPORT = Artifact(
@@ -20,6 +21,13 @@ REPORT = Artifact(
     "One HTML page that opens offline: findings, data quality, and a section an analysis.",
     "report.html",
 )
+
+
+def _ingest_or_keep(job: Job) -> Outcome:
+    """Where the source is gone, the stored input tables stand."""
+    source = inputs.find(job.home, job.name)
+    gone = source is None or not inputs.list_files(job.home, source)
+    return (gone and job.outcome(INGEST)) or ingest(job)
 
 
 def steps_for(analyses: Sequence[Analysis]) -> tuple[Step, ...]:
@@ -32,7 +40,7 @@ def steps_for(analyses: Sequence[Analysis]) -> tuple[Step, ...]:
             INGEST,
             "input",
             "Reads the files.",
-            ingest,
+            _ingest_or_keep,
             tables=tables.INPUT_TABLES,
             checks=quality.INPUT_CHECKS,
         ),

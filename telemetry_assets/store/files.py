@@ -6,11 +6,13 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from upath import UPath
+
+from telemetry_assets.model.errors import DamagedError
 
 PARTIAL = ".partial-"
 
@@ -57,9 +59,13 @@ def write_json(path: UPath, content: Any) -> None:
     write_bytes(path, json.dumps(content, indent=1, default=str).encode())
 
 
-def read_json(path: UPath) -> Any:
-    content = read_bytes(path)
-    return None if content is None else json.loads(content)
+def read_json(path: UPath) -> dict[str, Any] | None:
+    if (content := read_bytes(path)) is None:
+        return None
+    with suppress(ValueError):
+        if isinstance(found := json.loads(content), dict):
+            return found
+    raise DamagedError(path)
 
 
 def children(folder: UPath) -> list[UPath]:

@@ -82,7 +82,7 @@ class Home:
 
     @property
     def overview(self) -> UPath:
-        return self.reports / "index.html"
+        return self.reports / layout.OVERVIEW_FILE
 
     def create(self) -> None:
         self.dagster.mkdir(parents=True, exist_ok=True)

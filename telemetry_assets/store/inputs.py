@@ -6,16 +6,17 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from upath import UPath
 
-from telemetry_assets.model.errors import UsageError
+from telemetry_assets.model.errors import DamagedError, UsageError
 from telemetry_assets.store import files
 from telemetry_assets.store.home import Home
-from telemetry_assets.store.layout import RECORDS_FOLDER, checked_name, safe_name
+from telemetry_assets.store.layout import RECORDS_FOLDER, TABLE_FILE, checked_name, safe_name
 
 SETTINGS_FILE = "experiment.toml"
 
@@ -41,6 +42,7 @@ class Input:
     name: str
     path: UPath
     settings: dict[str, Any] = field(default_factory=dict)
+    landed: bool = False
 
     def locate(self, listed: list[Listed]) -> dict[str, UPath]:
         in_folder = self.path.is_dir()
@@ -51,44 +53,131 @@ def default_name(path: UPath | Path) -> str:
     return safe_name(path.name if path.is_dir() else _EXTENSIONS.sub("", path.name))
 
 
-def in_landing(home: Home) -> dict[str, UPath]:
-    """What `landing/` holds, by experiment name."""
-    found: dict[str, UPath] = {}
-    entries = [
-        entry for entry in files.children(home.landing) if not entry.name.startswith((".", "~$", "__MACOSX"))
-    ]
-    for entry in sorted(entries, key=lambda entry: entry.is_file()):
-        stray = entry.name.endswith(_IN_TRANSIT) or entry.name.casefold().startswith(("readme", "thumbs.db"))
-        if not stray:
-            name = default_name(entry)
-            found[safe_name(entry.name) if name in found else name] = entry
-    return found
+@dataclass(frozen=True)
+class Registration:
+    """The source that a name belongs to: an `entry` of `landing/`, so that a home can move, or a `path`."""
+
+    entry: str | None = None
+    path: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
-def _registration(home: Home, name: str) -> UPath:
+def _registration_file(home: Home, name: str) -> UPath:
     return home.tables / RECORDS_FOLDER / checked_name(name) / "input.json"
 
 
-def register(home: Home, name: str, path: UPath, settings: dict[str, Any]) -> None:
-    """Remember where an experiment's files are. Those in `landing/` are found by name, so a home can move."""
+def registration(home: Home, name: str) -> Registration:
+    try:
+        return Registration(**files.read_json(_registration_file(home, name)) or {})
+    except (DamagedError, TypeError):
+        return Registration(path=f"an unknown source ({_registration_file(home, name)} is damaged)")
+
+
+def _has_results(home: Home, name: str) -> bool:
+    return (home.tables / "raw_scrapes" / name / TABLE_FILE).exists()
+
+
+def _same_place(first: object, second: object) -> bool:
+    return os.path.realpath(str(first)) == os.path.realpath(str(second))
+
+
+def _entries(home: Home) -> list[UPath]:
+    """What `landing/` holds that may be an experiment, folders first."""
+    entries = [
+        entry
+        for entry in files.children(home.landing)
+        if not entry.name.casefold().startswith((".", "~$", "__macosx", "readme", "thumbs.db"))
+        and not entry.name.endswith(_IN_TRANSIT)
+    ]
+    return sorted(entries, key=lambda entry: entry.is_file())
+
+
+def _name_entries(home: Home) -> tuple[dict[str, UPath], list[UPath]]:
+    """The entries of `landing/` by experiment name, and those whose name belongs to a source outside it."""
+    if not (entries := _entries(home)):
+        return {}, []
+    owners = {name: registration(home, name) for name in _stored_names(home)}
+    kept = {owner.entry: name for name, owner in owners.items() if owner.entry}
+    elsewhere = {name for name, owner in owners.items() if owner.path}
+    named, refused = {kept[entry.name]: entry for entry in entries if entry.name in kept}, []
+    taken = {*kept.values(), *elsewhere}
+    for entry in (entry for entry in entries if entry.name not in kept):
+        if (wanted := default_name(entry)) in elsewhere:
+            refused.append(entry)
+            continue
+        choices = chain([wanted, safe_name(entry.name)], (f"{wanted[:40]}-{n}" for n in count(2)))
+        taken.add(name := next(choice for choice in choices if choice not in taken))
+        named[name] = entry
+    return named, refused
+
+
+def in_landing(home: Home) -> dict[str, UPath]:
+    """What `landing/` holds, by experiment name. An entry keeps the name under which it first ran."""
+    return _name_entries(home)[0]
+
+
+def refusals(home: Home) -> list[str]:
+    """A sentence for each entry of `landing/` that is not run, because its name is taken."""
+    return [
+        f"{entry} is not run, because the experiment {default_name(entry)!r} is from "
+        f"{registration(home, default_name(entry)).path}. "
+        "Rename it, or give it to `telemetry run` with --name or --replace."
+        for entry in _name_entries(home)[1]
+    ]
+
+
+def name_for(home: Home, path: UPath) -> str:
+    """The name that a file or folder gets when none is given."""
+    landed = in_landing(home) if _same_place(path.parent, home.landing) else {}
+    return next((name for name, entry in landed.items() if entry.name == path.name), default_name(path))
+
+
+def require_free(home: Home, name: str, path: UPath, replace: bool = False) -> None:
+    """Refuse a name that belongs to another source, unless its results may be replaced."""
     landed = in_landing(home).get(checked_name(name))
-    if landed is not None and os.path.realpath(str(landed)) != os.path.realpath(str(path)):
-        raise UsageError(f"{landed} is already the experiment {name!r}. Choose another with --name.")
-    files.write_json(_registration(home, name), {"path": None if landed else str(path), "settings": settings})
+    if landed is not None and not _same_place(landed, path):
+        raise UsageError(
+            f"{landed} is already the experiment {name!r}. Choose another --name, "
+            "or move it out of the landing folder and use --replace."
+        )
+    owner = registration(home, name)
+    earlier = owner.path or (landed if owner.entry is None else home.landing / owner.entry)
+    if not replace and _has_results(home, name) and not (earlier and _same_place(earlier, path)):
+        raise UsageError(
+            f"The experiment {name!r} holds the results of {earlier or 'an entry of the landing folder'}. "
+            "Use --name to keep both, or --replace to replace them."
+        )
+
+
+def register(home: Home, name: str, path: UPath, settings: dict[str, Any], replace: bool = False) -> None:
+    """Give a name to a source, and remember the settings that came with it."""
+    require_free(home, name, path, replace)
+    landed = in_landing(home)
+    entry = landed.get(name)
+    # An entry that was refused for its name lands under the one that it is given.
+    if entry is None and path in _name_entries(home)[1]:
+        entry = path
+    owner = Registration(entry.name if entry else None, None if entry else str(path), settings)
+    files.write_json(_registration_file(home, name), asdict(owner))
 
 
 def find(home: Home, name: str, landing: dict[str, UPath] | None = None) -> Input | None:
     """An experiment's input, which may no longer exist; None if it was never registered nor is in landing."""
-    registered = files.read_json(_registration(home, name)) or {}
-    path = (in_landing(home) if landing is None else landing).get(name)
-    if path is None and registered.get("path"):
-        path = UPath(registered["path"])
-    return None if path is None else Input(name, path, registered.get("settings", {}))
+    owner = registration(home, name)
+    if owner.path:
+        return Input(name, UPath(owner.path), owner.settings)
+    path = home.landing / owner.entry if owner.entry else None
+    path = path or (in_landing(home) if landing is None else landing).get(name)
+    return None if path is None else Input(name, path, owner.settings, landed=True)
+
+
+def _stored_names(home: Home) -> list[str]:
+    folders = files.children(home.tables / RECORDS_FOLDER)
+    return [folder.name for folder in folders if folder.name == safe_name(folder.name)]
 
 
 def names(home: Home) -> list[str]:
-    stored = (folder.name for folder in files.children(home.tables / RECORDS_FOLDER))
-    return sorted({*in_landing(home), *(name for name in stored if name == safe_name(name))})
+    return sorted({*in_landing(home), *_stored_names(home)})
 
 
 def describe(name: str, path: str | Path) -> Listed:

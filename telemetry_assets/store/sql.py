@@ -1,15 +1,16 @@
 """Read-only SQL: in-memory DuckDB views over the warehouse's files."""
 
+import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
 from upath import UPath
 
-from telemetry_assets.model.errors import TelemetryError, UsageError
-from telemetry_assets.store import files, snapshot
+from telemetry_assets.model.errors import DamagedError, TelemetryError, UsageError, warn
+from telemetry_assets.store import files, records, snapshot
 from telemetry_assets.store.home import Home
 from telemetry_assets.store.layout import TABLE_FILE, table_folders
 
@@ -25,8 +26,19 @@ def _listed(texts: list[str]) -> str:
     return "[" + ", ".join("'" + text.replace("'", "''") + "'" for text in texts) + "]"
 
 
+def _is_whole(path: Path) -> bool:
+    """A Parquet file ends with a mark that one which is cut off lacks."""
+    with suppress(OSError), path.open("rb") as stored:
+        stored.seek(-4, os.SEEK_END)
+        if stored.read() == b"PAR1":
+            return True
+    if path.exists():
+        warn(f"{DamagedError(path)} Its rows are left out.")
+    return False
+
+
 def _local_files(folder: UPath, held: ExitStack, pin: bool) -> list[str]:
-    paths = [str(path) for path in sorted(Path(folder.path).glob(f"*/{TABLE_FILE}"))]
+    paths = [str(path) for path in sorted(Path(folder.path).glob(f"*/{TABLE_FILE}")) if _is_whole(path)]
     return [
         re.sub(r"([*?\[])", r"[\1]", path) for path in (snapshot.pinned_paths(paths, held) if pin else paths)
     ]
@@ -81,7 +93,13 @@ def select(home: Home, query: str) -> Iterator[duckdb.DuckDBPyConnection]:
     """Run one SELECT over all experiments, and yield the cursor."""
     try:
         with ExitStack() as held:
-            yield _started(home, query, held)
+            cursor = _started(home, query, held)
+            words = set(re.findall(r"\w+", query.casefold()))
+            named = [folder for folder in table_folders(home.tables) if folder.name in words]
+            records.warn_of_unfinished(
+                home, {each.name for folder in named for each in files.children(folder)}
+            )
+            yield cursor
     except duckdb.CatalogException as error:
         known = ", ".join(folder.name for folder in table_folders(home.tables))
         cure = (

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from telemetry_assets.model.errors import TelemetryError
-from telemetry_assets.store import inputs
+from telemetry_assets.model.errors import DamagedError, TelemetryError, warn
+from telemetry_assets.store import inputs, records
 from telemetry_assets.store.home import Home
 from telemetry_assets.store.layout import table_folders
 
@@ -16,5 +16,15 @@ def read_table(home: Home, table: str, experiment: str | None) -> pl.DataFrame:
     if not names:
         cure = f"The tables are: {', '.join(known)}." if known else "Run an experiment first."
         raise TelemetryError(f"{home.root} has no table {table!r}. {cure}")
-    scans = [home.warehouse.scan(table, name) for name in (names if experiment is None else [experiment])]
+    if experiment is not None:
+        names = [experiment]
+    records.warn_of_unfinished(home, names)
+    scans = []
+    for name in names:
+        try:
+            scans.append(home.warehouse.scan(table, name))
+        except DamagedError as damage:
+            if name == names[-1] and not scans:
+                raise
+            warn(f"{damage} Its rows are left out.")
     return pl.concat(scans, how="diagonal_relaxed").collect()

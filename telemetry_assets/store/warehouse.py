@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
-from telemetry_assets.model.errors import TelemetryError
+from telemetry_assets.model.errors import DamagedError, TelemetryError
 from telemetry_assets.model.schema import EXPERIMENT, Table
 from telemetry_assets.store import files, snapshot
 from telemetry_assets.store.layout import (
@@ -35,7 +35,11 @@ class Warehouse:
         """The table as it is now, even if it is replaced before the frame is collected."""
         try:
             with snapshot.opened(self.path(table, experiment)) as stored:
-                return pl.scan_parquet(stored)
+                scan = pl.scan_parquet(stored)
+                scan.collect_schema()
+                return scan
+        except pl.exceptions.PolarsError:
+            raise DamagedError(self.path(table, experiment)) from None
         except FileNotFoundError:
             raise TelemetryError(
                 f"The experiment {experiment!r} has no table {table!r}. Run it first."
@@ -46,7 +50,7 @@ class Warehouse:
         try:
             with self.path(table, experiment).open("rb") as stored:
                 return pq.read_metadata(stored).metadata[_FINGERPRINT.encode()].decode()
-        except FileNotFoundError:
+        except (FileNotFoundError, pa.ArrowInvalid):
             return None
 
     def write(

@@ -31,7 +31,7 @@ def test_a_run_is_listed_queried_rerun_with_its_settings_and_removed(tmp_path, h
     assert name.replace("'", "&#39;") in home.overview.read_text()
 
     write(folder / "more.json", '{"status":"error","error":"timed out"}')
-    assert "out of date" in call("list")[1]
+    assert "has changed since it was read" in call("list")[1]
     status, _, errors = call("run", folder, "--strict")
     assert status == 1 and "skipped_files" in errors
 

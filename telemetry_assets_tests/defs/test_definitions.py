@@ -37,11 +37,10 @@ def tick(defs, instance, monkeypatch):
 
     def tick():
         memory["ahead"] += 10
-        result = sensor.evaluate_tick(
-            dg.build_sensor_context(
-                instance, memory["cursor"], repository_def=repository, instance_ref=instance.get_ref()
-            )
-        )
+        with dg.build_sensor_context(
+            instance, memory["cursor"], repository_def=repository, instance_ref=instance.get_ref()
+        ) as context:
+            result = sensor.evaluate_tick(context)
         memory["cursor"] = result.cursor
         for request in result.dynamic_partitions_requests:
             instance.add_dynamic_partitions(request.partitions_def_name, list(request.partition_keys))
@@ -99,12 +98,13 @@ def test_the_sensor_ends_a_killed_run_and_tries_it_again_but_not_for_ever(home, 
 
 def test_the_nightly_schedule_runs_only_what_is_missing_or_out_of_date(tmp_path, home, instance, defs):
     for name in ("current", "changed", "lost_a_table", "gone"):
-        support.analyse(meter(tmp_path / name), home=home).report()
-    meter(home.root / "landing" / "new"), meter(tmp_path / "changed", rows=13)
+        support.analyse(meter(home.root / "landing" / name), home=home).report()
+    meter(home.root / "landing" / "new"), meter(home.root / "landing" / "changed", rows=13)
     home.warehouse.path("signals", "lost_a_table").unlink()
-    (tmp_path / "gone").rename(tmp_path / "elsewhere")
+    (home.root / "landing" / "gone").rename(tmp_path / "elsewhere")
     context = dg.build_schedule_context(instance, datetime.now(UTC), repository_def=defs.get_repository_def())
-    requests = defs.resolve_schedule_def("nightly_schedule").evaluate_tick(context).run_requests
+    with context:
+        requests = defs.resolve_schedule_def("nightly_schedule").evaluate_tick(context).run_requests
     assert [request.partition_key for request in requests] == ["changed", "lost_a_table", "new"]
 
 

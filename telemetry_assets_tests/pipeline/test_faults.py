@@ -124,13 +124,13 @@ def test_running_only_some_steps_on_new_input_shows_as_out_of_date(tmp_path, hom
     assert "different inputs" in home.report("site").read_text()
 
 
-def test_an_analysis_that_breaks_costs_only_its_own_tables(tmp_path, home):
+def test_an_analysis_that_breaks_keeps_its_tables(tmp_path, home):
     run(meter(tmp_path / "site"), home)
     profile = next(analysis for analysis in ANALYSES if analysis.name == "profile")
     analyse(replace(profile, run=lambda _: 1 / 0), Job(home, "site"))
     assert "ZeroDivisionError" in STEPS[-2].run(Job(home, "site")).checks[0].detail
     after = tables(home)
-    assert after[profile.tables[0].name].is_empty() and not after["energy_totals"].is_empty()
+    assert not after[profile.tables[0].name].is_empty() and not after["energy_totals"].is_empty()
     assert not after["coverage"].filter(analysis="profile")["ran"].item()
 
 
@@ -145,7 +145,7 @@ def test_a_file_that_changes_while_it_is_read_is_read_again(tmp_path, home, monk
     monkeypatch.setattr(parsing, "read_file", read_then_change)
     power = run(meter(tmp_path / "site", 200), home).table("signals").filter(metric="platform_power_watts")
     assert (power.height, power["value"].mean()) == (15, 300)
-    assert state.standing(home, "site").state == "out of date"
+    assert "has changed" in state.standing(home, "site").why
 
 
 def test_adding_a_trial_parses_no_other_file_again(tmp_path, home, monkeypatch):
