@@ -1,5 +1,6 @@
 """A scrape in the Prometheus text format or OpenMetrics."""
 
+import io
 import re
 from collections.abc import Iterator
 
@@ -10,7 +11,7 @@ from telemetry_assets.model.errors import UnreadableError
 from telemetry_assets.model.parsed import Parsed, encode_labels
 from telemetry_assets.model.schema import UTC_TIME
 from telemetry_assets.sources.delimited import lines_of
-from telemetry_assets.sources.document import CUT_OFF, Document
+from telemetry_assets.sources.document import CUT_OFF, PIECE_BYTES, Document
 from telemetry_assets.sources.reader import TextReader
 from telemetry_assets.sources.selectors import parse_selector
 from telemetry_assets.sources.series import SeriesRow, refuse_many_series, series_frame
@@ -39,7 +40,21 @@ def _accepts(document: Document) -> bool:
     return len(samples) * 2 >= len(content) and mostly(re.compile(r"[{_:]|^up\s").search, samples)
 
 
+def _count_ahead(document: Document) -> None:
+    """Parsing labels is slow, so a large file's series are counted first, for as long as most lines add one."""
+    seen = pl.Series("text", dtype=pl.UInt64)
+    for chunk in document.chunks():
+        keys = lines_of(chunk, 1)["text"].str.extract(_SERIES, 0).drop_nulls()
+        before, seen = len(seen), pl.concat([seen, keys.hash()]).unique()
+        refuse_many_series(len(seen), document)
+        if 2 * (len(seen) - before) < len(keys):
+            break
+    document.unterminated = False
+
+
 def _read(document: Document) -> Iterator[Parsed]:
+    if document.stream.seek(0, io.SEEK_END) > PIECE_BYTES:
+        _count_ahead(document)
     types: dict[str, str] = {}
     first_line, readings = 1, 0
     for chunk in document.chunks():
