@@ -9,6 +9,7 @@ import polars as pl
 from telemetry_assets.analyses.blocks import Block, Text
 from telemetry_assets.model.checks import Check, CheckResult
 from telemetry_assets.model.schema import Table
+from telemetry_assets.stages import completeness
 from telemetry_assets.stages.experiment import Experiment
 
 # What a total's name begins with when it is only a part of the whole.
@@ -109,3 +110,33 @@ class Analysis:
     checks: tuple[Check, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
     late_imports: tuple[str, ...] = ()
+
+
+def _partial_measure(measure: Measure, reason: str) -> Measure:
+    if measure.total:
+        measure = replace(measure, name=PARTIAL_PREFIX + measure.name, label=f"{measure.label} (partial)")
+    return replace(measure, partial_reason=measure.partial_reason or reason)
+
+
+def _partial_finding(finding: Finding, reason: str) -> Finding:
+    if finding.cost is None:
+        return finding
+    return replace(
+        finding,
+        message=f"{finding.message} These figures are partial.",
+        evidence=f"{finding.evidence} {reason}",
+    )
+
+
+def marking_partial(analysis: Analysis) -> Analysis:
+    """The analysis, with all that it gives marked as partial when the experiment lacks some of its input."""
+
+    def run(experiment: Experiment) -> Result:
+        result = analysis.run(experiment)
+        if not (reason := completeness.missing_input(experiment)):
+            return result
+        result.measures = [_partial_measure(measure, reason) for measure in result.measures]
+        result.findings = [_partial_finding(finding, reason) for finding in result.findings]
+        return result.limited(f"These results are partial. {reason}")
+
+    return replace(analysis, run=run, reads=tuple(dict.fromkeys((*analysis.reads, *completeness.READS))))

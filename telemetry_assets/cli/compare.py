@@ -71,7 +71,9 @@ def _measures(home: Home, name: str) -> pl.DataFrame:
     return measures.with_columns(partial_reason=reason.fill_null(part))
 
 
-def _faults(home: Home, name: str, measures: pl.DataFrame, rules: Sequence[Rule]) -> list[str]:
+def _faults(
+    home: Home, name: str, measures: pl.DataFrame, other: pl.DataFrame, rules: Sequence[Rule]
+) -> list[str]:
     """Why a side cannot be judged by these rules. With none, or one that names no measure, all count."""
     faults = []
     if (standing := state.standing(home, name)).state != "complete":
@@ -85,6 +87,13 @@ def _faults(home: Home, name: str, measures: pl.DataFrame, rules: Sequence[Rule]
     wanted = [each for each in named if each]
     judged = own.is_in(wanted) | own.str.strip_prefix(PARTIAL_PREFIX).is_in(wanted) | (None in named)
     reasons = measures.filter(judged)["partial_reason"].drop_nulls().unique(maintain_order=True)
+    if (
+        named & {None, "energy_joules"}
+        and "energy_joules" in other["name"]
+        and "energy_joules" not in measures["name"]
+    ):
+        withheld = home.warehouse.scan("findings", name).filter(code="energy_withheld").collect()
+        reasons = pl.concat([reasons, withheld["message"]])
     return [*faults, *(f"{name} is partial. {reason}" for reason in reasons)]
 
 
@@ -144,8 +153,8 @@ def _gate(changes: Sequence[Change], rules: Sequence[Rule]) -> int:
 def main(args: argparse.Namespace, home: Home) -> int:
     before, after = _measures(home, args.before), _measures(home, args.after)
     before, after = beside(before, after), beside(after, before)
-    sides = ((args.before, before), (args.after, after))
-    faults = [fault for name, measures in sides for fault in _faults(home, name, measures, args.fail_on)]
+    sides = ((args.before, before, after), (args.after, after, before))
+    faults = [fault for side in sides for fault in _faults(home, *side, args.fail_on)]
     for fault in faults:
         say(f"telemetry: --fail-on cannot pass: {fault}" if args.fail_on else f"warning: {fault}")
     if not (changes := compare(before, after)):

@@ -42,7 +42,10 @@ FILES = Table(
         integer("duplicates", "Exact repeats of a stored record."),
         integer("rejected", "Records listed in `rejects`."),
         integer("filtered", "Records outside the `filter` settings."),
-        text("incomplete", "Why a file that was read may lack data: it is cut off, or a partial reply."),
+        text(
+            "incomplete",
+            "Why a file that was read may lack data, such as that it is cut off; one reason per line.",
+        ),
     ),
     key=("file",),
 )

@@ -108,6 +108,7 @@ class _Files:
 
     def table(self) -> pl.DataFrame:
         rows: dict[str, dict[str, object]] = {}
+        lacks: dict[str, dict[str, None]] = defaultdict(dict)
         for parsed in (piece.parsed for piece in self.pieces):
             if parsed.file not in rows or parsed.status == "skipped":
                 counts: dict[str, object] = {
@@ -126,7 +127,11 @@ class _Files:
                 }
             for note in parsed.notes:
                 if note.check == "complete_input":
-                    rows[parsed.file]["incomplete"] = note.detail
+                    lacks[parsed.file][note.detail] = None
+        for file, detail in self._conflicts().items():
+            lacks[file][detail] = None
+        for file, details in lacks.items():
+            rows[file]["incomplete"] = "\n".join(details)
         return tables.FILES.from_rows(rows.values()).sort("file")
 
     def rejects(self) -> pl.DataFrame:
@@ -144,20 +149,23 @@ class _Files:
         notes = defaultdict(list)
         for (check, detail), names in sharing.items():
             notes[check].append(f"{words.listing(list(names), most=1)}: {detail}")
-        for check, more in (("clocks", self.timing.notes), ("complete_input", self._conflicts())):
+        conflicts = [f"{file}: {detail}" for file, detail in self._conflicts().items()]
+        for check, more in (("clocks", self.timing.notes), ("complete_input", conflicts)):
             if more:
                 notes[check] += more
         return dict(notes)
 
-    def _conflicts(self) -> list[str]:
+    def _conflicts(self) -> dict[str, str]:
         names, records = list(self.numbers), self.ledger.counts["records"]
         conflicts = self.ledger.rejects.filter(cause=CONFLICT)["file"].value_counts().sort("file")
-        return [
-            f"{names[file]}: {count:,} of its {records[file]:,} records give a series a second value at one time, "
+        return {
+            names[
+                file
+            ]: f"{count:,} of its {records[file]:,} records give a series a second value at one time, "
             "and only the lowest is kept. Add the column that tells them apart, or name it in table.labels."
             for file, count in conflicts.iter_rows()
             if count > _MAX_CONFLICT_SHARE * records[file]
-        ]
+        }
 
     def trial_labels(self) -> dict[str, dict[str, str]]:
         stated: dict[str, dict[str, str]] = defaultdict(dict)

@@ -28,8 +28,8 @@ def on_one_clock(series: pl.DataFrame, by: Sequence[str], anchor: pl.Expr | None
     """
     if not clocks_differ(series, by=by):
         return series
-    clock = pl.when((CLOCK == UNZONED).sum() > (CLOCK == ZONED).sum()).then(pl.lit(UNZONED))
-    clock = clock.otherwise(pl.lit(ZONED))
+    mostly_unzoned = CLOCK.eq(UNZONED).sum() > CLOCK.eq(ZONED).sum()
+    clock = pl.when(mostly_unzoned).then(pl.lit(UNZONED)).otherwise(pl.lit(ZONED))
     if anchor is not None:
         clock = pl.when(anchor.any()).then(shared_clock(CLOCK.filter(anchor))).otherwise(clock)
     kept = series.group_by(by).agg(_kept=clock)

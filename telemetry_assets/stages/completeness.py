@@ -18,7 +18,7 @@ WHOLE_COVERAGE = 0.9
 
 # The readers' warnings that lose no reading of a total. A pull asks every host in each of its queries, so
 # an empty reply there is a metric that nobody exports. An empty file saved by hand may be one host's.
-_NATIVE_HISTOGRAMS, _EMPTY_REPLY = "Native histograms", "The query returned no samples"
+_NATIVE_HISTOGRAMS, _EMPTY_REPLY = "(?m)^Native histograms.*", "(?m)^The query returned no samples.*"
 
 
 def _pulled_periods(experiment: Experiment) -> pl.DataFrame:
@@ -32,12 +32,12 @@ def _pulled_periods(experiment: Experiment) -> pl.DataFrame:
 
 def missing_files(experiment: Experiment) -> str | None:
     """One sentence on the files whose readings are absent, wholly or in part."""
-    files, lacks = experiment.table("files"), pl.col("incomplete")
+    files, lacks = experiment.table("files"), pl.col("incomplete").str.replace_all(_NATIVE_HISTOGRAMS, "")
     pulled = pl.col("trial").is_in(_pulled_periods(experiment)["trial"].implode())
-    harmless = lacks.str.starts_with(_NATIVE_HISTOGRAMS) | (lacks.str.starts_with(_EMPTY_REPLY) & pulled)
+    lacks = pl.when(pulled).then(lacks.str.replace_all(_EMPTY_REPLY, "")).otherwise(lacks)
     names = files.filter(
         (pl.col("status") == "skipped")
-        | (lacks.is_not_null() & ~harmless)
+        | (lacks.str.strip_chars() != "")
         | ((pl.col("rejected") > 0) & (pl.col("rejected") == pl.col("records")))
     )["file"].to_list()
     return f"Some or all of the data in {words.listing(names)} is missing." if names else None

@@ -25,7 +25,7 @@ from telemetry_assets.stages.plan import Link, Plan, Signal
 from telemetry_assets.stages.traces import GAP_CADENCES, SECOND, Trace
 
 # A signal, its values, and what its row of `signal_series` says of their origin.
-_Made = tuple[Signal, Trace, dict[str, str], Counter[str]]
+_Made = tuple[Signal, Trace, dict[str, Any], Counter[str]]
 Batch = tuple[pl.DataFrame, pl.DataFrame]
 # The copies of one series, by who scraped them.
 _Copies = dict[tuple[str | None, ...], list[Trace]]

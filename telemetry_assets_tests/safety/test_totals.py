@@ -168,10 +168,13 @@ def test_series_are_matched_in_time_only_on_one_clock(run, zoned):
         assert ("`timezone`" in limit(table, analysis)) != zoned
 
 
-def test_one_meter_on_two_clocks_has_no_total(run):
+def test_one_meter_on_two_clocks_has_no_total(run, call):
     table = run("site", {"a.csv": power(), "b.csv": power(zoned=False)})
     assert "energy_joules" not in measures(table)
     assert "`timezone`" in table("findings").filter(code="energy_withheld")["advice"].item()
+    run("before", {"a.csv": power()})
+    status, _, errors = call("compare", "before", "site", "--fail-on", "5%")
+    assert status == 1 and "No energy total is given" in errors
 
 
 def test_machines_on_two_clocks_keep_their_total(run):
@@ -192,3 +195,17 @@ def test_tasks_take_gpu_readings_only_from_their_own_clock(run, zoned):
     )
     assert tasks.select(pl.len(), pl.count("joules")).row(0) == (12, 12 * zoned)
     assert ("`timezone`" in limit(table, "render")) != zoned
+
+
+@pytest.mark.parametrize("zoned", [True, False])
+def test_a_gpu_is_matched_with_its_pods_and_its_own_load_only_on_one_clock(run, zoned):
+    files = {
+        "power.csv": readings("GPU Power [W]", wave, zoned=zoned),
+        "load.csv": readings("GPU Utilization [%]", wave),
+        "pods.csv": readings("pod,pod_cpu_cores", wave, host="n1,web-0"),
+    }
+    table = run("serving", files)
+    assert (table("gpu_efficiency").height > 0) == zoned
+    assert ("gpu_power_watts" in table("pod_summary")["metric"]) == zoned
+    for analysis in ("efficiency", "pods"):
+        assert ("`timezone`" in limit(table, analysis)) != zoned

@@ -143,7 +143,7 @@ def strike_balance(experiment: Experiment, series: pl.DataFrame, meters: pl.Data
         pairs = [(*machine, pair) for machine, layout in arranged.items() for pair in layout.comparisons]
         if any(_spans_clocks(pair, clocks) for *_, pair in pairs):
             doubts.append(zone_doubt("the comparison of some meters with their parts"))
-            pairs = [(*machine, pair) for *machine, pair in pairs if not _spans_clocks(pair, clocks)]
+            pairs = [(trial, host, pair) for trial, host, pair in pairs if not _spans_clocks(pair, clocks)]
         pieces["reconciliation"].append(reconcile(pairs, stretches))
         pieces["timeline"].append(_timeline(batch.filter("counted"), stretches))
         if stays.height:
