@@ -7,7 +7,8 @@ import polars as pl
 
 from telemetry_assets.model import words
 from telemetry_assets.model.schema import UTC_TIME
-from telemetry_assets.stages.clocks import CLOCK
+from telemetry_assets.model.settings import Settings
+from telemetry_assets.stages.clocks import CLOCK, UNZONED, ZONED
 from telemetry_assets.stages.experiment import Experiment
 from telemetry_assets.stages.integrate import seconds_between
 from telemetry_assets.stages.selection import in_utc
@@ -15,6 +16,10 @@ from telemetry_assets.stages.selection import in_utc
 READS = ("files", "records", "trials", "signal_series")
 # With less coverage than this, a sum is only a part and is never called the total.
 WHOLE_COVERAGE = 0.9
+FILTER_PROBLEM = (
+    "Of the filter's times and the readings', only one side states a zone, so the wrong hours may be kept."
+)
+FILTER_FIX = "Set `timezone` in experiment.toml to the zone of the times that state none."
 
 # The readers' warnings that lose no reading of a total. A pull asks every host in each of its queries, so
 # an empty reply there is a metric that nobody exports. An empty file saved by hand may be one host's.
@@ -95,9 +100,19 @@ def missing_time(experiment: Experiment) -> str | None:
     trial, observed, requested = short.row(0)
     return (
         f"The readings{f' of {trial}' if lengths.height > 1 else ''} span only {words.duration(observed)} "
-        f"of the {words.duration(requested)} that was asked for."
+        f"of the {words.duration(requested)} asked for."
     )
 
 
+def filter_needs_zone(settings: Settings, series: pl.DataFrame) -> bool:
+    """Whether the filter's times and those of some series differ in stating a zone."""
+    edges = filter(None, (settings.filter.start, settings.filter.end))
+    clocks = {ZONED if edge.tzinfo or settings.timezone else UNZONED for edge in edges}
+    return any(series.select(CLOCK.ne(clock).any()).item() for clock in clocks)
+
+
 def missing_input(experiment: Experiment) -> str | None:
-    return " ".join(filter(None, (missing_files(experiment), missing_time(experiment)))) or None
+    reasons = [missing_files(experiment), missing_time(experiment)]
+    if filter_needs_zone(experiment.settings, experiment.series):
+        reasons.append(f"{FILTER_PROBLEM} {FILTER_FIX}")
+    return " ".join(filter(None, reasons)) or None

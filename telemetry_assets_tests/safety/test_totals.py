@@ -209,3 +209,12 @@ def test_a_gpu_is_matched_with_its_pods_and_its_own_load_only_on_one_clock(run, 
     assert ("gpu_power_watts" in table("pod_summary")["metric"]) == zoned
     for analysis in ("efficiency", "pods"):
         assert ("`timezone`" in limit(table, analysis)) != zoned
+
+
+@pytest.mark.parametrize(("zone", "given"), [("", False), ('timezone = "Europe/Berlin"', True)])
+def test_a_filter_with_no_zone_gives_no_total_of_zoned_readings(run, zone, given):
+    table = run("site", {"a.csv": power(), "experiment.toml": f"{zone}\nfilter.start = {stamp(60, False)}"})
+    assert measures(table).get("energy_joules") == (
+        pytest.approx(100 * 300 * 60, rel=0.01) if given else None
+    )
+    assert ("`timezone`" in limit(table, "energy")) != given

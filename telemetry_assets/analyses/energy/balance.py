@@ -53,7 +53,13 @@ from telemetry_assets.model.identity import UNKNOWN
 from telemetry_assets.model.schema import UTC_TIME
 from telemetry_assets.model.words import listing, percent
 from telemetry_assets.stages.clocks import CLOCK, MIXED, clocks_differ, on_one_clock, shared_clock
-from telemetry_assets.stages.completeness import WHOLE_COVERAGE, missing_files
+from telemetry_assets.stages.completeness import (
+    FILTER_FIX,
+    FILTER_PROBLEM,
+    WHOLE_COVERAGE,
+    filter_needs_zone,
+    missing_files,
+)
 from telemetry_assets.stages.experiment import Experiment
 from telemetry_assets.stages.holding import known_sum
 from telemetry_assets.stages.integrate import segments
@@ -301,6 +307,8 @@ def _doubts(
     doubts += setting_doubts(experiment.settings.energy, meters, layouts)
     if mixed := meters.filter("counted", CLOCK.eq(MIXED))["entity"].unique().sort().to_list():
         doubts.append(zone_doubt(f"the energy of {listing(mixed)}", withholds=True))
+    if filter_needs_zone(experiment.settings, meters):
+        doubts.append(Doubt(FILTER_PROBLEM, FILTER_FIX, withholds=True))
     if untyped := sorted({meter.source for layout in layouts for meter in layout.untyped}):
         doubts.append(type_doubt(untyped))
     if overlapping := {
