@@ -1,17 +1,22 @@
 """One experiment's stored tables, as an analysis sees them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import polars as pl
 
 from telemetry_assets.model.settings import Settings
+from telemetry_assets.model.tables import INPUT_TABLES, SIGNAL_TABLES
 from telemetry_assets.store.warehouse import Warehouse
 
 # About 50 MB of readings, which leaves room for the copies that a transform makes.
 BATCH_SAMPLES = 1_500_000
 # The stages only pass readings through, which is quickest in batches that reuse the same memory.
 _STREAMED_SHARE = 3
+
+_SCHEMAS: dict[str, Mapping[str, pl.DataType]] = {
+    table.name: table.schema for table in (*INPUT_TABLES, *SIGNAL_TABLES)
+}
 
 
 def in_batches(series: pl.DataFrame, by: Sequence[str], streamed: bool = False) -> Iterator[pl.DataFrame]:
@@ -51,7 +56,11 @@ class Experiment:
 
     def scan(self, table: str) -> pl.LazyFrame:
         self.before_reading()
-        return self._warehouse.scan(table, self.name).drop("experiment")
+        stored = self._warehouse.scan(table, self.name).drop("experiment")
+        # A column that is newer than the stored table reads as null.
+        declared, present = _SCHEMAS.get(table, {}), stored.collect_schema()
+        absent = [pl.lit(None, dtype).alias(name) for name, dtype in declared.items() if name not in present]
+        return stored.with_columns(absent) if absent else stored
 
     def table(self, table: str) -> pl.DataFrame:
         """A whole table. Use `scan` for one that has a row a reading."""
