@@ -17,8 +17,8 @@ from telemetry_assets.pipeline.step import Job
 from telemetry_assets.pipeline.steps import steps_for
 from telemetry_assets.simulate.fleet import Truth, write
 from telemetry_assets.simulate.fleet.layout import Scenario
-from telemetry_assets.store import inputs
-from telemetry_assets.store.home import Home
+from telemetry_assets.storage import inputs
+from telemetry_assets.storage.home import Home
 
 FAULTS = dict.fromkeys(("jitter", "gaps", "missing_labels", "mig", "time_slicing"), True)
 LEAST_RIGHT, MOST_ALARMS, MOST_DIFFERENCE = 0.95, 0.05, 0.05

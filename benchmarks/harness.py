@@ -12,7 +12,7 @@ from typing import NamedTuple
 import polars as pl
 from polars.testing import assert_frame_equal
 
-from telemetry_assets.model.words import amount, figure
+from telemetry_assets.words import amount, figure
 
 HERE = Path(__file__).parent
 Command = Sequence[str | Path | int]

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import BenchmarkError, Row, telemetry
-from telemetry_assets.model.words import figure
+from telemetry_assets.words import figure
 
 TARGET_PERCENT = 2
 SECONDS = 30

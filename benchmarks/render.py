@@ -16,7 +16,7 @@ from benchmarks.harness import (
 )
 from telemetry_assets.pipeline.steps import open_experiment
 from telemetry_assets.simulate import render
-from telemetry_assets.store.home import Home
+from telemetry_assets.storage.home import Home
 
 _HOSTS = 1024
 _KEYS = {"render_phases": "phase", "render_hosts": "host", "render_tasks": "task"}

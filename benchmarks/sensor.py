@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from benchmarks.harness import BenchmarkError, Row, script, timed, times
-from telemetry_assets.model.words import amount, count, duration
-from telemetry_assets.store.home import CONFIG_FILE, Home
+from telemetry_assets.storage.home import CONFIG_FILE, Home
+from telemetry_assets.words import amount, count, duration
 
 _EXPERIMENTS, _FILES_EACH = 1000, 3
 

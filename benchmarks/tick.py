@@ -8,9 +8,9 @@ from typing import Any
 
 import dagster as dg
 
-from telemetry_assets.defs.instance import open_instance
+from telemetry_assets.defs.deployment.instance import open_instance
 from telemetry_assets.defs.project import build_definitions
-from telemetry_assets.store.home import Home
+from telemetry_assets.storage.home import Home
 
 _TICKS = 9
 

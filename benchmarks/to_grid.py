@@ -10,11 +10,11 @@ def main(root: Path, path: Path) -> None:
     tune()  # As the command does, before the libraries are imported.
     from upath import UPath
 
+    from telemetry_assets.ingest.assembly import ingest
     from telemetry_assets.pipeline.align import build_grid, build_signals
-    from telemetry_assets.pipeline.ingest import ingest
     from telemetry_assets.pipeline.step import Job
-    from telemetry_assets.store import inputs
-    from telemetry_assets.store.home import Home
+    from telemetry_assets.storage import inputs
+    from telemetry_assets.storage.home import Home
 
     job = Job(Home(root), inputs.default_name(path))
     job.home.create()

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from telemetry_assets.model.errors import TelemetryError
+from telemetry_assets.errors import TelemetryError
 
 if TYPE_CHECKING:
     import dagster
@@ -32,8 +32,8 @@ def run(
     that belongs to another source, unless `replace` is set.
     """
     from telemetry_assets.defs.execute import runner
-    from telemetry_assets.pipeline.registration import claimed
-    from telemetry_assets.store.home import Home
+    from telemetry_assets.ingest.registration import claimed
+    from telemetry_assets.storage.home import Home
 
     place = Home(home)
     with claimed(place, path, name, settings or {}, replace) as experiment, runner(place) as materialize:
@@ -43,8 +43,8 @@ def run(
 
 def table(name: str, experiment: str | None = None, *, home: _Place | None = None) -> "polars.DataFrame":
     """One experiment's table or, given none, that table of every experiment."""
-    from telemetry_assets.store.home import Home
-    from telemetry_assets.store.tables import read_table
+    from telemetry_assets.storage.home import Home
+    from telemetry_assets.storage.tables import read_table
 
     return read_table(Home(home), name, experiment)
 
@@ -52,6 +52,6 @@ def table(name: str, experiment: str | None = None, *, home: _Place | None = Non
 def dagster_definitions(*, home: _Place | None = None) -> "dagster.Definitions":
     """The assets, checks, jobs, sensors and schedules, for `Definitions.merge` with your own."""
     from telemetry_assets.defs.project import build_definitions
-    from telemetry_assets.store.home import Home
+    from telemetry_assets.storage.home import Home
 
     return build_definitions(Home(home))

@@ -27,7 +27,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def home(tmp_path):
-    from telemetry_assets.store.home import Home
+    from telemetry_assets.storage.home import Home
 
     return Home(tmp_path / "home")
 

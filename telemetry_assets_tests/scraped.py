@@ -4,7 +4,7 @@ import json
 import zipfile
 from datetime import UTC, datetime
 
-from telemetry_assets.sources.pull import landing
+from telemetry_assets.prometheus import landing
 from telemetry_assets_tests import servers
 
 # Midnight in Berlin. The second day has 25 hours.

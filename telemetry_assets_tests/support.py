@@ -15,8 +15,8 @@ from upath import UPath
 from telemetry_assets.analyses.registry import ANALYSES
 from telemetry_assets.pipeline.step import Job
 from telemetry_assets.pipeline.steps import steps_for
-from telemetry_assets.store import inputs
-from telemetry_assets.store.home import Home
+from telemetry_assets.storage import inputs
+from telemetry_assets.storage.home import Home
 
 CHECKOUT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("TELEMETRY_TEST_DATA", CHECKOUT.parent / "shared" / "data"))

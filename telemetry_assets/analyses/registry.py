@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from telemetry_assets.analyses.base import Analysis, marking_partial
+from telemetry_assets.analyses.shared.base import Analysis, marking_partial
 
 # Each exports `ANALYSIS`, and may read the tables of those before it.
 _MODULES = (

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, TextIO
 
 from telemetry_assets.cli.tuning import tune
-from telemetry_assets.model.errors import TelemetryError, UsageError, printable
+from telemetry_assets.errors import TelemetryError, UsageError, printable
 
 COMMANDS = {
     "run": "Analyse a file or folder, and print its findings",
@@ -108,7 +108,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(arguments: Sequence[str]) -> int:
     try:
         args = _parser(arguments).parse_args(arguments)
-        from telemetry_assets.store.home import Home
+        from telemetry_assets.storage.home import Home
 
         status: int = import_module(f"{__name__}.{args.subcommand}").main(args, Home(args.home))
         sys.stdout.flush()

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import polars as pl
 
-from telemetry_assets.analyses.base import PARTIAL_PREFIX
+from telemetry_assets import words
+from telemetry_assets.analyses.shared.base import PARTIAL_PREFIX
 from telemetry_assets.cli import say
 from telemetry_assets.cli.output import add_format, print_rows
-from telemetry_assets.model import words
-from telemetry_assets.model.errors import TelemetryError, UsageError
+from telemetry_assets.errors import TelemetryError, UsageError
 from telemetry_assets.report.comparison import ENERGY_TOTALS, Change, beside, compare, unmatched
-from telemetry_assets.store import state
-from telemetry_assets.store.home import Home
+from telemetry_assets.storage import state
+from telemetry_assets.storage.home import Home
 
 _COLUMNS = ("name", "subject", "unit", "before", "after", "percent", "low", "high", "verdict")
 _LOST_INPUT = ("skipped_files", "complete_input")

@@ -8,7 +8,7 @@ from telemetry_assets.cli import ui
 from telemetry_assets.cli.progress import progress
 from telemetry_assets.cli.run import wrapped
 from telemetry_assets.cli.simulate import writer
-from telemetry_assets.store.home import Home
+from telemetry_assets.storage.home import Home
 
 RECORDED = ("workloads", "inference", "node-exporter")
 SIMULATED: dict[str, dict[str, object]] = {
@@ -41,8 +41,8 @@ def _example(home: Home, example: str) -> Path:
 def main(args: argparse.Namespace, home: Home) -> int:
     with progress("Running the examples") as tell:
         from telemetry_assets.defs.execute import runner
-        from telemetry_assets.pipeline.registration import claimed
-        from telemetry_assets.store import inputs, records
+        from telemetry_assets.ingest.registration import claimed
+        from telemetry_assets.storage import inputs, records
 
         name = ""
         with runner(home, lambda doing: tell(f"{name}: {doing}")) as run:

@@ -18,17 +18,17 @@ from upath import UPath
 from telemetry_assets.cli import printable, say
 from telemetry_assets.cli.progress import progress
 from telemetry_assets.cli.run import add_settings, given_settings, wrapped
-from telemetry_assets.model.errors import UsageError
-from telemetry_assets.model.parsed import Parsed
-from telemetry_assets.model.settings import Settings
-from telemetry_assets.model.words import count, listing
-from telemetry_assets.pipeline.settings import settings_of
-from telemetry_assets.sources import registry
-from telemetry_assets.sources.roles import Roles
-from telemetry_assets.sources.strays import Left
-from telemetry_assets.stages.mapping import resolve
-from telemetry_assets.store import inputs
-from telemetry_assets.store.home import Home
+from telemetry_assets.errors import UsageError
+from telemetry_assets.ingest.files.strays import Left
+from telemetry_assets.ingest.parsed import Parsed
+from telemetry_assets.ingest.readers import registry
+from telemetry_assets.ingest.settings import settings_of
+from telemetry_assets.ingest.tabular.roles import Roles
+from telemetry_assets.settings import Settings
+from telemetry_assets.signals.mapping import resolve
+from telemetry_assets.storage import inputs
+from telemetry_assets.storage.home import Home
+from telemetry_assets.words import count, listing
 
 _MOST_NAMES = 12
 _MOST_REASONS = 3

@@ -4,9 +4,9 @@ import argparse
 
 from telemetry_assets.cli import say
 from telemetry_assets.cli.output import add_format, print_rows
-from telemetry_assets.store import inputs
-from telemetry_assets.store.home import Home
-from telemetry_assets.store.state import Standing, standings
+from telemetry_assets.storage import inputs
+from telemetry_assets.storage.home import Home
+from telemetry_assets.storage.state import Standing, standings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

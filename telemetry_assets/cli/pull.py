@@ -9,17 +9,17 @@ from zoneinfo import ZoneInfo
 from telemetry_assets.cli import say
 from telemetry_assets.cli.progress import progress
 from telemetry_assets.cli.run import add_settings, given_settings, run_and_print
-from telemetry_assets.model.errors import TelemetryError, UsageError
-from telemetry_assets.model.settings.base import seconds
-from telemetry_assets.model.settings.loading import validated
-from telemetry_assets.model.settings.pull import PullSettings
-from telemetry_assets.model.words import count, listing
-from telemetry_assets.pipeline.settings import settings_of
-from telemetry_assets.sources.pull import credentials, landing
-from telemetry_assets.sources.pull.windows import Window, closed_windows
-from telemetry_assets.store import inputs, state
-from telemetry_assets.store.home import CONFIG_FILE, Home
-from telemetry_assets.store.layout import checked_name
+from telemetry_assets.errors import TelemetryError, UsageError
+from telemetry_assets.ingest.settings import settings_of
+from telemetry_assets.prometheus import credentials, landing
+from telemetry_assets.prometheus.windows import Window, closed_windows
+from telemetry_assets.settings.base import seconds
+from telemetry_assets.settings.loading import validated
+from telemetry_assets.settings.pull import PullSettings
+from telemetry_assets.storage import inputs, state
+from telemetry_assets.storage.home import CONFIG_FILE, Home
+from telemetry_assets.storage.layout import checked_name
+from telemetry_assets.words import count, listing
 
 _NAMED_QUERY = re.compile(r"\s*([a-zA-Z_][\w:]*)\s*=(?![=~])(.*)", re.DOTALL)
 _EPOCH = re.compile(r"(?P<seconds>\d{9,10}(\.\d+)?)|(?P<milliseconds>\d{12,13})")

@@ -10,11 +10,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from telemetry_assets.cli import say
-from telemetry_assets.model.errors import TelemetryError, UsageError
+from telemetry_assets.errors import TelemetryError, UsageError
 from telemetry_assets.record.sampler import FILE_NAME, record
-from telemetry_assets.store import files, inputs
-from telemetry_assets.store.home import Home
-from telemetry_assets.store.layout import checked_name
+from telemetry_assets.storage import files, inputs
+from telemetry_assets.storage.home import Home
+from telemetry_assets.storage.layout import checked_name
 
 # CPU time comes in ticks of 10 ms, which is too coarse for a shorter period.
 SHORTEST_PERIOD, LONGEST_PERIOD = 0.1, 3600
@@ -63,7 +63,7 @@ def main(args: argparse.Namespace, home: Home) -> int:
 
 
 def _period_seconds(spelling: str) -> float:
-    from telemetry_assets.model.settings.base import seconds
+    from telemetry_assets.settings.base import seconds
 
     try:
         period = seconds(spelling)

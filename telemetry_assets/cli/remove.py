@@ -3,8 +3,8 @@
 import argparse
 
 from telemetry_assets.cli import printable, say
-from telemetry_assets.store import inputs
-from telemetry_assets.store.home import Home
+from telemetry_assets.storage import inputs
+from telemetry_assets.storage.home import Home
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,8 +15,8 @@ def main(args: argparse.Namespace, home: Home) -> int:
     from sqlalchemy.exc import OperationalError
 
     from telemetry_assets.defs.execute import forget_partition
-    from telemetry_assets.pipeline.publish import publish_overview
-    from telemetry_assets.pipeline.registration import remove_results
+    from telemetry_assets.ingest.registration import remove_results
+    from telemetry_assets.report.publish import publish_overview
 
     remove_results(home, args.experiment)
     try:

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from telemetry_assets import words
 from telemetry_assets.cli import printable, say
 from telemetry_assets.cli.progress import progress
-from telemetry_assets.model import words
-from telemetry_assets.model.errors import UsageError
-from telemetry_assets.store.home import Home
+from telemetry_assets.errors import UsageError
+from telemetry_assets.storage.home import Home
 
 _WIDEST = 110
 
@@ -26,8 +26,8 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 
 def given_settings(args: argparse.Namespace) -> dict[str, Any]:
-    from telemetry_assets.model.settings import Settings
-    from telemetry_assets.model.settings.loading import merged, parse_assignment, parse_toml, respelt
+    from telemetry_assets.settings import Settings
+    from telemetry_assets.settings.loading import merged, parse_assignment, parse_toml, respelt
 
     if args.config and not args.config.is_file():
         raise UsageError(f"--config: {args.config} is not a file.")
@@ -93,7 +93,7 @@ def run_and_print(home: Home, name: str, strict: bool = False) -> int:
 
 
 def main(args: argparse.Namespace, home: Home) -> int:
-    from telemetry_assets.pipeline.registration import claimed
+    from telemetry_assets.ingest.registration import claimed
 
     with claimed(home, args.path, args.name, given_settings(args), args.replace) as name:
         return run_and_print(home, name, args.strict)

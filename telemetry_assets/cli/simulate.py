@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from telemetry_assets.cli import add_home, printable
-from telemetry_assets.model.errors import UsageError
-from telemetry_assets.store.home import Home
+from telemetry_assets.errors import UsageError
+from telemetry_assets.storage.home import Home
 
 SCENARIOS = ("render", "energy", "hpc", "pods", "fleet")
 

@@ -5,8 +5,8 @@ from itertools import chain, islice
 
 from telemetry_assets.cli import say
 from telemetry_assets.cli.output import add_format, print_rows
-from telemetry_assets.store.home import Home
-from telemetry_assets.store.sql import select
+from telemetry_assets.storage.home import Home
+from telemetry_assets.storage.sql import select
 
 _MOST_TABLE_ROWS = 10_000
 

@@ -12,8 +12,8 @@ from contextlib import suppress
 import psutil
 
 from telemetry_assets.cli import say
-from telemetry_assets.model.errors import TelemetryError, UsageError
-from telemetry_assets.store.home import CONFIG_FILE, Home
+from telemetry_assets.errors import TelemetryError, UsageError
+from telemetry_assets.storage.home import CONFIG_FILE, Home
 
 _PATIENCE_SECONDS = 10
 
@@ -70,7 +70,7 @@ def main(args: argparse.Namespace, home: Home) -> int:
     advice = f"If no other `telemetry ui` is using this home, set reports_port in {home.root / CONFIG_FILE}."
     _require_free(args.host, server.port_of(home), advice)
     say("Starting Dagster...")
-    from telemetry_assets.defs.instance import open_instance
+    from telemetry_assets.defs.deployment.instance import open_instance
 
     with open_instance(home):
         pass

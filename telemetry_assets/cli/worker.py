@@ -2,8 +2,8 @@
 
 import argparse
 
-from telemetry_assets.model.errors import UsageError
-from telemetry_assets.store.home import CONFIG_FILE, Home
+from telemetry_assets.errors import UsageError
+from telemetry_assets.storage.home import CONFIG_FILE, Home
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,10 +19,10 @@ def main(args: argparse.Namespace, home: Home) -> int:
         raise UsageError(
             f"A worker needs a cluster: set `redis` and `postgres` under [cluster] in {home.root / CONFIG_FILE}."
         )
-    from telemetry_assets.defs.cluster import require_servers
+    from telemetry_assets.defs.deployment.workers import require_servers
 
     require_servers(home.config.cluster)
-    from telemetry_assets.defs.launcher import work
+    from telemetry_assets.defs.deployment.launcher import work
 
     work(home, args.slots)
     return 0

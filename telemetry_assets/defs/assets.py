@@ -9,21 +9,21 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
-from telemetry_assets.analyses.base import Analysis
 from telemetry_assets.analyses.registry import ANALYSES
+from telemetry_assets.analyses.shared.base import Analysis
 from telemetry_assets.defs import metadata
+from telemetry_assets.defs.alerts import notify
 from telemetry_assets.defs.runs import RESOURCE, flag_out_of_date
-from telemetry_assets.model.checks import Check
-from telemetry_assets.model.errors import TelemetryError
-from telemetry_assets.model.tables import ALIGNED_GRID, FINDINGS, RAW_SCRAPES
+from telemetry_assets.errors import TelemetryError
 from telemetry_assets.pipeline import lifecycle
-from telemetry_assets.pipeline.notify import notify
-from telemetry_assets.pipeline.publish import publish_overview
 from telemetry_assets.pipeline.step import BlockedError, Job, Outcome, Step
 from telemetry_assets.pipeline.steps import REPORT, STEPS
+from telemetry_assets.report.publish import publish_overview
 from telemetry_assets.report.server import url_of
-from telemetry_assets.store import files, state
-from telemetry_assets.store.home import Home
+from telemetry_assets.schemas.checks import Check
+from telemetry_assets.schemas.tables import ALIGNED_GRID, FINDINGS, RAW_SCRAPES
+from telemetry_assets.storage import files, state
+from telemetry_assets.storage.home import Home
 
 EXPERIMENTS = dg.DynamicPartitionsDefinition(name="experiments")
 _ONE_PROCESS = ("in_process", "execute_in_process_executor")

@@ -7,13 +7,13 @@ from collections.abc import Collection
 import dagster as dg
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition as AssetJob
 
+from telemetry_assets.defs.alerts import notify, post, webhook_of
 from telemetry_assets.defs.assets import EXPERIMENTS
 from telemetry_assets.defs.runs import PARTITION_TAG, end_dead_runs
 from telemetry_assets.pipeline import watch
-from telemetry_assets.pipeline.notify import notify, post, webhook_of
 from telemetry_assets.pipeline.steps import TABLES
-from telemetry_assets.store import inputs, state
-from telemetry_assets.store.home import Home
+from telemetry_assets.storage import inputs, state
+from telemetry_assets.storage.home import Home
 
 _TICK_SECONDS = 5
 # A run that is killed for its memory would be killed again, so it is not tried for ever.

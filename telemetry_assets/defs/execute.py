@@ -6,12 +6,12 @@ from contextlib import contextmanager
 import dagster as dg
 
 from telemetry_assets.defs.assets import EXPERIMENTS
-from telemetry_assets.defs.instance import open_instance
+from telemetry_assets.defs.deployment.instance import open_instance
+from telemetry_assets.defs.deployment.submit import run_on_worker
 from telemetry_assets.defs.project import JOB, asset_definitions
 from telemetry_assets.defs.runs import PROCESS_TAG, process_mark
-from telemetry_assets.defs.submit import run_on_worker
-from telemetry_assets.model.errors import TelemetryError
-from telemetry_assets.store.home import Home
+from telemetry_assets.errors import TelemetryError
+from telemetry_assets.storage.home import Home
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 

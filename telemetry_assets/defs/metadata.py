@@ -6,10 +6,10 @@ from typing import Any
 
 import dagster as dg
 
-from telemetry_assets.analyses.base import Measure
-from telemetry_assets.model.checks import Check, CheckResult
-from telemetry_assets.model.schema import EXPERIMENT, Table
+from telemetry_assets.analyses.shared.base import Measure
 from telemetry_assets.pipeline.step import Job
+from telemetry_assets.schemas.checks import Check, CheckResult
+from telemetry_assets.schemas.table import EXPERIMENT, Table
 
 _PREVIEW_ROWS = 5
 _PREVIEW_COLUMNS = 14

@@ -8,7 +8,7 @@ from telemetry_assets.defs import automation, pull
 from telemetry_assets.defs.assets import overview_asset, step_assets
 from telemetry_assets.defs.runs import RESOURCE, job_resource
 from telemetry_assets.pipeline.steps import STEPS
-from telemetry_assets.store.home import Home
+from telemetry_assets.storage.home import Home
 
 JOB = "run_experiment"
 

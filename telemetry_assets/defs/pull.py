@@ -6,11 +6,11 @@ from zoneinfo import ZoneInfo
 
 import dagster as dg
 
-from telemetry_assets.model.errors import TelemetryError
-from telemetry_assets.model.settings.pull import PullSettings
-from telemetry_assets.sources.pull import landing
-from telemetry_assets.sources.pull.windows import midnight, window_at
-from telemetry_assets.store.home import CONFIG_FILE, Home
+from telemetry_assets.errors import TelemetryError
+from telemetry_assets.prometheus import landing
+from telemetry_assets.prometheus.windows import midnight, window_at
+from telemetry_assets.settings.pull import PullSettings
+from telemetry_assets.storage.home import CONFIG_FILE, Home
 
 _CRON = {"hourly": "{minute} * * * *", "daily": "{minute} 0 * * *", "weekly": "{minute} 0 * * 1"}
 _NOT_SET_UP = f"No server is set. Give `url` under [prometheus] in the home's {CONFIG_FILE}, then reload."

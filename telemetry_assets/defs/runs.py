@@ -7,12 +7,12 @@ from contextlib import closing, suppress
 import dagster as dg
 import psutil
 
-from telemetry_assets.defs.cluster import has_lost_worker
-from telemetry_assets.model import quality
-from telemetry_assets.pipeline.notify import notify
+from telemetry_assets.defs.alerts import notify
+from telemetry_assets.defs.deployment.workers import has_lost_worker
 from telemetry_assets.pipeline.step import Job
-from telemetry_assets.store import state
-from telemetry_assets.store.home import Home
+from telemetry_assets.schemas import quality
+from telemetry_assets.storage import state
+from telemetry_assets.storage.home import Home
 
 RESOURCE = "telemetry_job"
 PARTITION_TAG = "dagster/partition"

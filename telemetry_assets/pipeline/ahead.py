@@ -8,9 +8,9 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from importlib import import_module
 from typing import Any
 
-from telemetry_assets.analyses.base import Analysis, Result
-from telemetry_assets.model import tables
-from telemetry_assets.stages.experiment import Experiment
+from telemetry_assets.analyses.shared.base import Analysis, Result
+from telemetry_assets.schemas import tables
+from telemetry_assets.storage.experiment import Experiment
 
 # Each thread holds a batch in memory, and more than two would mostly wait for the interpreter.
 _THREADS = 2

@@ -1,12 +1,12 @@
 """The steps from raw readings to signals and the grid."""
 
-from telemetry_assets.model import tables
 from telemetry_assets.pipeline.step import Job, Outcome
-from telemetry_assets.stages.entities import entity_table
-from telemetry_assets.stages.grid import grid_batches
-from telemetry_assets.stages.plan import plan_signals
-from telemetry_assets.stages.quality import signal_checks
-from telemetry_assets.stages.signals import SignalBuilder
+from telemetry_assets.schemas import tables
+from telemetry_assets.signals.builder import SignalBuilder
+from telemetry_assets.signals.checks import signal_checks
+from telemetry_assets.signals.entities import entity_table
+from telemetry_assets.signals.grid import grid_batches
+from telemetry_assets.signals.plan import plan_signals
 
 SIGNALS_READ = ("raw_scrapes", "raw_series", "spans", "trials", "records")
 GRID_READS = ("signals", "signal_series")

@@ -5,10 +5,10 @@ import traceback
 
 import polars as pl
 
-from telemetry_assets.analyses.base import Analysis, NotApplicableError, Result
-from telemetry_assets.model.errors import TelemetryError
-from telemetry_assets.model.schema import SchemaError
+from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Result
+from telemetry_assets.errors import TelemetryError
 from telemetry_assets.pipeline.step import Job, Outcome
+from telemetry_assets.schemas.table import SchemaError
 
 
 def _store(job: Job, analysis: Analysis, result: Result, stamp: str) -> Outcome:

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from telemetry_assets.model import quality, tables
 from telemetry_assets.pipeline.step import BlockedError, Job
 from telemetry_assets.report.banner import with_banner
-from telemetry_assets.store import files, inputs, state
+from telemetry_assets.schemas import quality, tables
+from telemetry_assets.storage import files, inputs, state
 
 
 def _mark_report(job: Job, warning: str) -> None:

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import msgspec
 
-from telemetry_assets.analyses.base import Artifact, Finding, Measure
-from telemetry_assets.analyses.blocks import Block
-from telemetry_assets.model.checks import Check, CheckResult
-from telemetry_assets.model.errors import TelemetryError
-from telemetry_assets.model.schema import Table
-from telemetry_assets.model.settings import Settings
+from telemetry_assets.analyses.shared.base import Artifact, Finding, Measure
+from telemetry_assets.analyses.shared.blocks import Block
+from telemetry_assets.errors import TelemetryError
 from telemetry_assets.pipeline.ahead import Ahead
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.store.home import Home
+from telemetry_assets.schemas.checks import Check, CheckResult
+from telemetry_assets.schemas.table import Table
+from telemetry_assets.settings import Settings
+from telemetry_assets.storage.experiment import Experiment
+from telemetry_assets.storage.home import Home
 
 INGEST = "ingest"
 # The stamp of a table whose own inputs came from different runs.

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from functools import partial
 
-from telemetry_assets.analyses.base import Analysis, Artifact
 from telemetry_assets.analyses.registry import ANALYSES
-from telemetry_assets.model import quality, tables
+from telemetry_assets.analyses.shared.base import Analysis, Artifact
+from telemetry_assets.ingest.assembly import ingest
 from telemetry_assets.pipeline import align
 from telemetry_assets.pipeline.analyse import analyse
-from telemetry_assets.pipeline.ingest import ingest
-from telemetry_assets.pipeline.publish import publish_report
 from telemetry_assets.pipeline.step import INGEST, Job, Outcome, Step
-from telemetry_assets.pipeline.summarise import summarise
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.store import inputs
-from telemetry_assets.store.home import Home
+from telemetry_assets.report.publish import publish_report
+from telemetry_assets.report.summary import summarise
+from telemetry_assets.schemas import quality, tables
+from telemetry_assets.storage import inputs
+from telemetry_assets.storage.experiment import Experiment
+from telemetry_assets.storage.home import Home
 
 REPORT = Artifact(
     "report",

@@ -5,10 +5,10 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from threading import Event
 
-from telemetry_assets.pipeline.parsing import parse_files
-from telemetry_assets.pipeline.settings import settings_of
+from telemetry_assets.ingest.cache import parse_files
+from telemetry_assets.ingest.settings import settings_of
 from telemetry_assets.pipeline.step import Job
-from telemetry_assets.store import inputs, state
+from telemetry_assets.storage import inputs, state
 
 
 @contextmanager

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from telemetry_assets.store import inputs
-from telemetry_assets.store.home import Home
+from telemetry_assets.storage import inputs
+from telemetry_assets.storage.home import Home
 
 
 class Seen(NamedTuple):

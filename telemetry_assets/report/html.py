@@ -11,8 +11,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.model import words
+from telemetry_assets import words
+from telemetry_assets.analyses.shared import charts
 
 # Plotly reads a little HTML in any text. Only these keys hold our own.
 _TEMPLATE_KEYS = ("hovertemplate", "texttemplate")

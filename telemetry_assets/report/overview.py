@@ -8,12 +8,12 @@ from urllib.parse import quote
 
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.blocks import Chart
-from telemetry_assets.model import words
+from telemetry_assets import words
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import Chart
 from telemetry_assets.report.html import render
 from telemetry_assets.report.page import laid_out
-from telemetry_assets.store.state import Standing
+from telemetry_assets.storage.state import Standing
 
 # Windows of one schedule share their name up to its date.
 _WINDOW = re.compile(r"(?P<family>.*?)[-_ ]?\d{4}-?\d\d-?\d\d.*")

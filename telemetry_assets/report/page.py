@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from telemetry_assets.analyses.blocks import Block, Chart, Rows, rows
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Rows, rows
 from telemetry_assets.report.headline import TOP_FINDINGS, headline
 from telemetry_assets.report.html import render
-from telemetry_assets.stages.experiment import Experiment
+from telemetry_assets.storage.experiment import Experiment
 
 _FILE_COLUMNS = {
     "file": "File",

@@ -7,9 +7,9 @@ from urllib.parse import quote, unquote, urlsplit
 
 from telemetry_assets.report.banner import with_banner
 from telemetry_assets.report.overview import overview_page
-from telemetry_assets.store import files, state
-from telemetry_assets.store.home import Home
-from telemetry_assets.store.layout import safe_name
+from telemetry_assets.storage import files, state
+from telemetry_assets.storage.home import Home
+from telemetry_assets.storage.layout import safe_name
 
 # Above the well-known services, and below the ports that the system hands out.
 _PORTS = range(20_000, 26_000)

@@ -11,7 +11,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from telemetry_assets.model.errors import UsageError
+from telemetry_assets.errors import UsageError
 
 START = int(datetime(2025, 3, 3, 15, tzinfo=UTC).timestamp())
 THREADS = 4

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from telemetry_assets.model.errors import UsageError
+from telemetry_assets.errors import UsageError
 
 HEADER = '"hostname","rank","shmrank","step","resource","type","index","name","value"\n'
 HOT_NODES = 2

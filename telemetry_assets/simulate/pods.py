@@ -9,7 +9,7 @@ import numpy as np
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.curves import Array
 from telemetry_assets.analyses.pods.trace import Trace, mean
-from telemetry_assets.model.errors import UsageError
+from telemetry_assets.errors import UsageError
 from telemetry_assets.simulate.traces import Naming, write_trace
 
 CORES, STEP_SECONDS = 16, 5.0

@@ -15,7 +15,7 @@ from typing import Annotated
 import numpy as np
 import polars as pl
 
-from telemetry_assets.model.errors import UsageError
+from telemetry_assets.errors import UsageError
 
 _START = datetime(2025, 3, 4, 9, 0, tzinfo=UTC)
 _TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%.3fZ"

@@ -10,9 +10,9 @@ import polars as pl
 
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.trace import Trace
-from telemetry_assets.model.catalogue import CATALOGUE
-from telemetry_assets.model.catalogue.pods import MEBIBYTE
-from telemetry_assets.store.inputs import SETTINGS_FILE
+from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.pods import MEBIBYTE
+from telemetry_assets.storage.inputs import SETTINGS_FILE
 
 Naming = Literal["older", "newer"]
 

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import telemetry_assets
-from telemetry_assets.defs.instance import open_instance
-from telemetry_assets.store.home import Home
+from telemetry_assets.defs.deployment.instance import open_instance
+from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import meter, write
 

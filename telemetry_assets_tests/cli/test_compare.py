@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from telemetry_assets.model.tables import MEASURES
 from telemetry_assets.report.comparison import compare
-from telemetry_assets.store import state
+from telemetry_assets.schemas.tables import MEASURES
+from telemetry_assets.storage import state
 
 
 def measures(*rows):

@@ -8,9 +8,9 @@ import pytest
 
 from telemetry_assets import cli
 from telemetry_assets.cli.pull import moment
-from telemetry_assets.sources.pull import client, credentials, landing
-from telemetry_assets.store import inputs
-from telemetry_assets.store.home import Home
+from telemetry_assets.prometheus import client, credentials, landing
+from telemetry_assets.storage import inputs
+from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import scraped, support
 from telemetry_assets_tests.gateway import gateway
 

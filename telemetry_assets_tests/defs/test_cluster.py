@@ -11,13 +11,13 @@ import pytest
 import requests
 from polars.testing import assert_frame_equal
 
-from telemetry_assets.defs.cluster import WORKER_TAG
-from telemetry_assets.defs.instance import open_instance
+from telemetry_assets.defs.deployment.instance import open_instance
+from telemetry_assets.defs.deployment.workers import WORKER_TAG
 from telemetry_assets.defs.runs import KILLED
-from telemetry_assets.model.errors import UsageError
+from telemetry_assets.errors import UsageError
 from telemetry_assets.pipeline.steps import TABLES
-from telemetry_assets.store import locks, state
-from telemetry_assets.store.home import Home
+from telemetry_assets.storage import locks, state
+from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import scraped, servers, support
 
 PATIENCE_SECONDS = 600

@@ -7,11 +7,11 @@ import yaml
 
 import telemetry_assets
 from telemetry_assets.defs import metadata
+from telemetry_assets.defs.deployment.instance import SETTINGS, open_instance
 from telemetry_assets.defs.execute import runner
-from telemetry_assets.defs.instance import SETTINGS, open_instance
 from telemetry_assets.defs.runs import PARTITION_TAG, PROCESS_TAG, process_mark
 from telemetry_assets.pipeline.steps import TABLES
-from telemetry_assets.store import state
+from telemetry_assets.storage import state
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import meter, write
 

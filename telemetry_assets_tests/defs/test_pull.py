@@ -6,11 +6,11 @@ from zoneinfo import ZoneInfo
 import dagster as dg
 import pytest
 
-from telemetry_assets.defs.instance import open_instance
+from telemetry_assets.defs.deployment.instance import open_instance
 from telemetry_assets.defs.project import JOB, build_definitions
 from telemetry_assets.defs.pull import definitions
-from telemetry_assets.sources.pull import client, landing
-from telemetry_assets.store.home import Home
+from telemetry_assets.prometheus import client, landing
+from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import scraped
 from telemetry_assets_tests.gateway import gateway
 

@@ -10,9 +10,9 @@ import pytest
 import requests
 from playwright.sync_api import expect
 
-from telemetry_assets.defs.instance import open_instance
-from telemetry_assets.store import state
-from telemetry_assets.store.home import Home
+from telemetry_assets.defs.deployment.instance import open_instance
+from telemetry_assets.storage import state
+from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import servers, support
 from telemetry_assets_tests.samples import meter, write
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import telemetry_assets
 from telemetry_assets import cli
-from telemetry_assets.model.catalogue import CATALOGUE
-from telemetry_assets.model.settings import Settings
-from telemetry_assets.model.settings.home import HomeSettings
-from telemetry_assets.model.settings.loading import keys_of
+from telemetry_assets.catalogue import CATALOGUE
 from telemetry_assets.pipeline.steps import STEPS
+from telemetry_assets.settings import Settings
+from telemetry_assets.settings.home import HomeSettings
+from telemetry_assets.settings.loading import keys_of
 
 RELEASED = Path(__file__).parent / "released"
 

@@ -8,7 +8,7 @@ import pytest
 import telemetry_assets
 from telemetry_assets.pipeline.step import Job
 from telemetry_assets.pipeline.steps import STEPS
-from telemetry_assets.store.layout import FORMAT_VERSION
+from telemetry_assets.storage.layout import FORMAT_VERSION
 from telemetry_assets_tests.project.surface import RELEASED, released, surface
 
 

@@ -5,9 +5,9 @@ import pytest
 
 import telemetry_assets
 from telemetry_assets.analyses.registry import ANALYSES
-from telemetry_assets.pipeline.publish import publish_overview
 from telemetry_assets.report import server
-from telemetry_assets.store.home import Home
+from telemetry_assets.report.publish import publish_overview
+from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import at, every, meter, reply, series, write
 

@@ -46,9 +46,12 @@ def _launch(home, requests):
 def night_passes(home):
     """Tick the nightly schedule, run what it asks for, and return those experiments."""
     defs = telemetry_assets.dagster_definitions(home=home.root)
-    with _instance(home) as instance, dg.build_schedule_context(
-        instance, datetime.now(UTC), repository_def=defs.get_repository_def()
-    ) as context:
+    with (
+        _instance(home) as instance,
+        dg.build_schedule_context(
+            instance, datetime.now(UTC), repository_def=defs.get_repository_def()
+        ) as context,
+    ):
         requests = defs.resolve_schedule_def("nightly_schedule").evaluate_tick(context).run_requests
     return _launch(home, requests)
 

@@ -12,7 +12,7 @@ import requests
 from starlette.responses import Response
 
 from telemetry_assets.defs.deployment.guard import HostGuard
-from telemetry_assets.model.settings.home import HomeSettings
+from telemetry_assets.settings.home import HomeSettings
 from telemetry_assets_tests import servers, support
 from telemetry_assets_tests.samples import write
 

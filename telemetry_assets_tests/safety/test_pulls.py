@@ -9,8 +9,8 @@ import dagster as dg
 import pytest
 
 from telemetry_assets.defs.pull import definitions
-from telemetry_assets.sources.pull import client
-from telemetry_assets.store.home import Home
+from telemetry_assets.prometheus import client
+from telemetry_assets.storage.home import Home
 from telemetry_assets_tests.gateway import gateway
 from telemetry_assets_tests.samples import write
 

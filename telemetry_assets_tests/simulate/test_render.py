@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from telemetry_assets.model.errors import UsageError
+from telemetry_assets.errors import UsageError
 from telemetry_assets.simulate.render import write
 
 

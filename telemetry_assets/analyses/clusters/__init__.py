@@ -9,13 +9,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses.base import Analysis, Finding, NotApplicableError, Result
-from telemetry_assets.analyses.blocks import Block, Chart, Heading, Stats, rows
 from telemetry_assets.analyses.clusters import by_host, describe, outliers
 from telemetry_assets.analyses.clusters.grouping import Grouping, Matrix, group
 from telemetry_assets.analyses.clusters.members import LEAST_MEMBERS, NOUNS, Members, members_of, named, spelt
-from telemetry_assets.model.schema import ENTITY, HOST, KIND, TRIAL, Table, flag, integer, number, text
-from telemetry_assets.stages.experiment import Experiment
+from telemetry_assets.analyses.shared.base import Analysis, Finding, NotApplicableError, Result
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Stats, rows
+from telemetry_assets.schemas.table import ENTITY, HOST, KIND, TRIAL, Table, flag, integer, number, text
+from telemetry_assets.storage.experiment import Experiment
 
 ASSIGNMENTS = Table(
     "cluster_assignments",

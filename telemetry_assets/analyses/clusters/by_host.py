@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 import polars.selectors as cs
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.blocks import Chart
-from telemetry_assets.model import words
-from telemetry_assets.model.catalogue.threads import CPU_MODES
-from telemetry_assets.stages.experiment import Experiment
+from telemetry_assets import words
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import Chart
+from telemetry_assets.catalogue.threads import CPU_MODES
+from telemetry_assets.storage.experiment import Experiment
 
 MOST_HOSTS = 24
 

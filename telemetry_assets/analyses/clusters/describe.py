@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.base import Finding
-from telemetry_assets.analyses.blocks import Block, Chart, Heading, Text, rows
+from telemetry_assets import words
 from telemetry_assets.analyses.clusters.grouping import MOST_CLUSTERS, Grouping
 from telemetry_assets.analyses.clusters.members import Members, named, spelt
-from telemetry_assets.model import words
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.base import Finding
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows
 
 # A centre this many standard deviations from the others' is worth a mention.
 MARKED = 0.7

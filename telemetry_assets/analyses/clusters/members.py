@@ -8,10 +8,10 @@ import polars as pl
 import polars.selectors as cs
 from numpy.typing import NDArray
 
-from telemetry_assets.model import words
-from telemetry_assets.model.catalogue import CATALOGUE
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.features import BORN_IN_TRIAL
+from telemetry_assets import words
+from telemetry_assets.analyses.shared.features import BORN_IN_TRIAL
+from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.storage.experiment import Experiment
 
 NOUNS = {"lwp": "thread", "hwt": "hardware thread", "gpu": "GPU", "node": "host", "pod": "pod"}
 LEAST_MEMBERS = 8

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from telemetry_assets.analyses.base import Finding
+from telemetry_assets import words
 from telemetry_assets.analyses.clusters.grouping import Grouping
 from telemetry_assets.analyses.clusters.members import Members, named, spelt
-from telemetry_assets.model import words
+from telemetry_assets.analyses.shared.base import Finding
 
 LEAST_HOSTS, LEAST_THREADS = 5, 16
 # The median absolute deviation of a normal sample is this much of its standard deviation.

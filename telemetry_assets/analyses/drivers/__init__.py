@@ -7,8 +7,6 @@ blocks of time. All of it shows association, not cause.
 
 import polars as pl
 
-from telemetry_assets.analyses.base import Analysis, NotApplicableError, Result
-from telemetry_assets.analyses.blocks import Block
 from telemetry_assets.analyses.drivers import section
 from telemetry_assets.analyses.drivers.candidates import (
     BASELINE_PAIRS,
@@ -20,9 +18,11 @@ from telemetry_assets.analyses.drivers.correlations import FEWEST_WINDOWS, Corre
 from telemetry_assets.analyses.drivers.models import FEWEST_READINGS, Modeller, sample_of
 from telemetry_assets.analyses.drivers.summary import findings, leading_models, measures, typical
 from telemetry_assets.analyses.drivers.tables import BASELINES, CORRELATIONS, DRIVERS, MODELS
-from telemetry_assets.stages.clocks import needs_zone, on_one_clock
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.machines import machine_series, machines
+from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Result
+from telemetry_assets.analyses.shared.blocks import Block
+from telemetry_assets.analyses.shared.machines import machine_series, machines
+from telemetry_assets.signals.clocks import needs_zone, on_one_clock
+from telemetry_assets.storage.experiment import Experiment
 
 _NEEDS = (
     f"Needs at least {FEWEST_WINDOWS} readings of a varying power signal beside another metric of its machine, "

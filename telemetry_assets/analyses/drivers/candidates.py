@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from telemetry_assets.analyses.drivers.correlations import FEWEST_WINDOWS
-from telemetry_assets.model.catalogue import CATALOGUE
-from telemetry_assets.model.metric import folded
-from telemetry_assets.model.units import parse_unit
-from telemetry_assets.stages.machines import Machine, Signal
+from telemetry_assets.analyses.shared.machines import Machine, Signal
+from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metric import folded
+from telemetry_assets.units import parse_unit
 
 BASELINE_PAIRS = {
     ("disk_read_bytes_per_second", "disk_written_bytes_per_second"): "reads and writes",

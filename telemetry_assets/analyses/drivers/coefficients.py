@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from telemetry_assets.stages.statistics import Floats, correlation_interval, correlation_p_value
+from telemetry_assets.analyses.shared.statistics import Floats, correlation_interval, correlation_p_value
 
 MOST_LAG_STEPS = 60
 # Lags whose coefficients are this close are ties, as whole periods are; the shortest wins.

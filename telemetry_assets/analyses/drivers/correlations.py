@@ -9,9 +9,16 @@ import polars as pl
 
 from telemetry_assets.analyses.drivers.coefficients import MOST_LAG_STEPS, correlate, pearson
 from telemetry_assets.analyses.drivers.tables import SUMMARIES
-from telemetry_assets.stages.align import in_steps, in_windows, is_coarser, means_on, middles, quantiles_on
-from telemetry_assets.stages.machines import Signal
-from telemetry_assets.stages.traces import SECOND, Trace, Values
+from telemetry_assets.analyses.shared.align import (
+    in_steps,
+    in_windows,
+    is_coarser,
+    means_on,
+    middles,
+    quantiles_on,
+)
+from telemetry_assets.analyses.shared.machines import Signal
+from telemetry_assets.signals.traces import SECOND, Trace, Values
 
 WINDOWS = tuple(minutes * 60 * SECOND for minutes in (1, 5, 10, 60))
 FEWEST_WINDOWS = 8

@@ -10,10 +10,10 @@ import polars as pl
 from telemetry_assets.analyses.drivers.candidates import is_level, may_drive
 from telemetry_assets.analyses.drivers.regression import BLOCKS, Fit, fit_all
 from telemetry_assets.analyses.drivers.tables import DRIVERS, MODELS
-from telemetry_assets.model.catalogue import CATALOGUE
-from telemetry_assets.stages.align import is_coarser, means_on
-from telemetry_assets.stages.machines import Signal
-from telemetry_assets.stages.traces import Times, Values
+from telemetry_assets.analyses.shared.align import is_coarser, means_on
+from telemetry_assets.analyses.shared.machines import Signal
+from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.signals.traces import Times, Values
 
 FEWEST_READINGS = 4 * BLOCKS
 _POOLED_READINGS = 100_000

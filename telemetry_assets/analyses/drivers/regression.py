@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from telemetry_assets.stages.statistics import Floats
+from telemetry_assets.analyses.shared.statistics import Floats
 
 BLOCKS = 5
 _MOST_DRIVERS = 6

@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.blocks import Block, Chart, Figure, Heading, Stats, Text, rows
 from telemetry_assets.analyses.drivers.correlations import pair_up
 from telemetry_assets.analyses.drivers.summary import (
     Row,
@@ -17,10 +15,12 @@ from telemetry_assets.analyses.drivers.summary import (
     model_reading,
     named,
 )
-from telemetry_assets.model.schema import UTC_TIME
-from telemetry_assets.model.words import amount, count, duration, listing, percent
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.machines import Machine, Signal, machines
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Figure, Heading, Stats, Text, rows
+from telemetry_assets.analyses.shared.machines import Machine, Signal, machines
+from telemetry_assets.schemas.table import UTC_TIME
+from telemetry_assets.storage.experiment import Experiment
+from telemetry_assets.words import amount, count, duration, listing, percent
 
 _MOST_TARGETS, _PAIRS_A_TARGET, _MOST_HEATMAP_METRICS = 3, 2, 12
 _DENSITY_BINS, _FEWEST_FOR_DENSITY = 36, 100

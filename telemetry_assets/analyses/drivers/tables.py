@@ -1,6 +1,6 @@
 """The tables of correlations and power models."""
 
-from telemetry_assets.model.schema import ENTITY, TRIAL, Table, flag, integer, number, text
+from telemetry_assets.schemas.table import ENTITY, TRIAL, Table, flag, integer, number, text
 
 _STATISTICS = (
     number("window_seconds", "The width of the windows whose means are compared."),

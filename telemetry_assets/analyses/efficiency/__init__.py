@@ -10,8 +10,6 @@ from typing import Literal
 
 import polars as pl
 
-from telemetry_assets.analyses.base import Analysis, Measure, NotApplicableError, Result
-from telemetry_assets.analyses.blocks import Chart
 from telemetry_assets.analyses.efficiency import findings, section
 from telemetry_assets.analyses.efficiency.cards import check_limits, likely_fractions, list_cards
 from telemetry_assets.analyses.efficiency.readings import QUANTITIES, Batch, one_signal_each, read_batch
@@ -31,9 +29,11 @@ from telemetry_assets.analyses.efficiency.totals import (
     mean,
     new_xid_errors,
 )
-from telemetry_assets.stages.clocks import clocks_differ, needs_zone
-from telemetry_assets.stages.experiment import BATCH_SAMPLES, Experiment
-from telemetry_assets.stages.statistics import mean_estimate
+from telemetry_assets.analyses.shared.base import Analysis, Measure, NotApplicableError, Result
+from telemetry_assets.analyses.shared.blocks import Chart
+from telemetry_assets.analyses.shared.statistics import mean_estimate
+from telemetry_assets.signals.clocks import clocks_differ, needs_zone
+from telemetry_assets.storage.experiment import BATCH_SAMPLES, Experiment
 
 # Up to this size the rows stay in memory between the totals and the table. Beyond it they are made twice.
 _KEPT_SAMPLES = 4 * BATCH_SAMPLES

@@ -6,11 +6,11 @@ from difflib import get_close_matches
 import polars as pl
 
 from telemetry_assets.analyses.efficiency.tables import POWER_LIMITS
-from telemetry_assets.model.checks import CheckResult
-from telemetry_assets.model.gpus import MODERATE_FROM_PIF, find_model, variants
-from telemetry_assets.model.identity import UNKNOWN, role
-from telemetry_assets.model.settings.fleet import FleetSettings
-from telemetry_assets.model.words import count, listing
+from telemetry_assets.catalogue.gpu_models import MODERATE_FROM_PIF, find_model, variants
+from telemetry_assets.catalogue.identity import UNKNOWN, role
+from telemetry_assets.schemas.checks import CheckResult
+from telemetry_assets.settings.fleet import FleetSettings
+from telemetry_assets.words import count, listing
 
 # Stands in for an unknown power limit. No card draws half of this at rest.
 _LARGE_LIMIT_WATTS = 400

@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import polars as pl
 
-from telemetry_assets.analyses.base import Finding
 from telemetry_assets.analyses.efficiency.totals import (
     BOTTLENECKED,
     IDLE,
@@ -17,7 +16,8 @@ from telemetry_assets.analyses.efficiency.totals import (
     mean,
     recoverable_hours,
 )
-from telemetry_assets.model.gpus import (
+from telemetry_assets.analyses.shared.base import Finding
+from telemetry_assets.catalogue.gpu_models import (
     APPLICATION_XIDS,
     CONFIRMING_TENSOR_PERCENT,
     EFFICIENT_FROM_PIF,
@@ -26,8 +26,8 @@ from telemetry_assets.model.gpus import (
     WORKING_TENSOR_PERCENT,
     XID_MEANINGS,
 )
-from telemetry_assets.model.identity import UNKNOWN
-from telemetry_assets.model.words import amount, count, figure, listing, percent
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.words import amount, count, figure, listing, percent
 
 Confidence = Literal["high", "medium", "low"]
 

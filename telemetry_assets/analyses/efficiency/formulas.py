@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from telemetry_assets.model.gpus import (
+from telemetry_assets.catalogue.gpu_models import (
     BOTTLENECKED_BELOW_PIF,
     BUSY_FROM_PERCENT,
     EFFICIENT_FROM_PIF,

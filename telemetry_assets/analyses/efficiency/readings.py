@@ -5,10 +5,10 @@ from typing import NamedTuple
 import polars as pl
 
 from telemetry_assets.analyses.efficiency.formulas import with_efficiency
-from telemetry_assets.model.identity import UNKNOWN
-from telemetry_assets.model.schema import UTC_TIME
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.holding import held_seconds
+from telemetry_assets.analyses.shared.holding import held_seconds
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.schemas.table import UTC_TIME
+from telemetry_assets.storage.experiment import Experiment
 
 _BESIDE = {
     "gpu_memory_used_bytes": "memory_used_bytes",

@@ -5,14 +5,14 @@ from typing import Any
 
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.blocks import Block, Chart, Stats, Text, filled_rows
 from telemetry_assets.analyses.efficiency.findings import is_snapshot
 from telemetry_assets.analyses.efficiency.formulas import CLASSES
 from telemetry_assets.analyses.efficiency.totals import MEANS, Totals, by_holder, hours, mean
-from telemetry_assets.model.gpus import BOTTLENECKED_BELOW_PIF, BUSY_FROM_PERCENT
-from telemetry_assets.model.identity import UNKNOWN
-from telemetry_assets.model.words import amount, count, figure, percent
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Stats, Text, filled_rows
+from telemetry_assets.catalogue.gpu_models import BOTTLENECKED_BELOW_PIF, BUSY_FROM_PERCENT
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.words import amount, count, figure, percent
 
 _UNCLASSIFIED = "Not classified"
 _COLOURS = dict(

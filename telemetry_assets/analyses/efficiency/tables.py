@@ -1,7 +1,7 @@
 """The tables and the check of the GPU efficiency analysis."""
 
-from telemetry_assets.model.checks import Check
-from telemetry_assets.model.schema import ENTITY, HOST, TIME, TRIAL, Table, flag, integer, number, text
+from telemetry_assets.schemas.checks import Check
+from telemetry_assets.schemas.table import ENTITY, HOST, TIME, TRIAL, Table, flag, integer, number, text
 
 _CLUSTER = text("cluster", "The cluster, or `unknown`.")
 _MODEL = text("model", "The GPU's model, or `unknown`.")

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses.charts import MOST_SCATTER_POINTS
 from telemetry_assets.analyses.efficiency.readings import Batch
-from telemetry_assets.model.gpus import EFFICIENT_FROM_PIF
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.holding import known_sum
+from telemetry_assets.analyses.shared.charts import MOST_SCATTER_POINTS
+from telemetry_assets.analyses.shared.holding import known_sum
+from telemetry_assets.catalogue.gpu_models import EFFICIENT_FROM_PIF
+from telemetry_assets.storage.experiment import Experiment
 
 MEANS = (
     *("utilization_percent", "power_watts", "pif", "gap_percent", "realized_tflops"),

@@ -6,8 +6,6 @@ towards the total; the others are checked against them. Time without readings is
 
 import polars as pl
 
-from telemetry_assets.analyses.base import Analysis, NotApplicableError, Result
-from telemetry_assets.analyses.blocks import Text
 from telemetry_assets.analyses.energy.balance import Balance, strike_balance
 from telemetry_assets.analyses.energy.doubts import assumed_unit, unread_doubts
 from telemetry_assets.analyses.energy.findings import checks, findings, measures, shortfall
@@ -22,9 +20,11 @@ from telemetry_assets.analyses.energy.tables import (
     RECONCILIATION,
     TOTALS,
 )
-from telemetry_assets.stages.clocks import SET_TIMEZONE
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.machines import machine_series
+from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Result
+from telemetry_assets.analyses.shared.blocks import Text
+from telemetry_assets.analyses.shared.machines import machine_series
+from telemetry_assets.signals.clocks import SET_TIMEZONE
+from telemetry_assets.storage.experiment import Experiment
 
 
 def run(experiment: Experiment) -> Result:

@@ -4,12 +4,12 @@ import polars as pl
 
 from telemetry_assets.analyses.energy.doubts import has_real_clock
 from telemetry_assets.analyses.energy.meters import MACHINE
-from telemetry_assets.model.identity import UNKNOWN
-from telemetry_assets.stages.completeness import trial_lengths
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.integrate import seconds_between
-from telemetry_assets.stages.machines import by_machine
-from telemetry_assets.stages.traces import SECOND
+from telemetry_assets.analyses.shared.completeness import trial_lengths
+from telemetry_assets.analyses.shared.integrate import seconds_between
+from telemetry_assets.analyses.shared.machines import by_machine
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.signals.traces import SECOND
+from telemetry_assets.storage.experiment import Experiment
 
 _NAMED_AS_SUM = r"(?i)^(all|(.*[ _:(-])?(total|sum|overall|aggregate)\)?|(total|sum|all)[ _]\D*)$"
 _TIMELINE_POINTS = 300

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import polars as pl
 
 from telemetry_assets.analyses.energy.meters import WHOLE_MACHINE
-from telemetry_assets.model.identity import UNKNOWN, is_address
-from telemetry_assets.model.schema import NOMINAL_START
-from telemetry_assets.model.words import amount, listing
-from telemetry_assets.stages.clocks import SET_TIMEZONE
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.machines import NOT_A_DRAW
-from telemetry_assets.stages.mapping import energy_counter_unit
-from telemetry_assets.stages.plan import counter_cure
+from telemetry_assets.analyses.shared.machines import NOT_A_DRAW
+from telemetry_assets.catalogue.identity import UNKNOWN, is_address
+from telemetry_assets.schemas.table import NOMINAL_START
+from telemetry_assets.signals.clocks import SET_TIMEZONE
+from telemetry_assets.signals.mapping import energy_counter_unit
+from telemetry_assets.signals.plan import counter_cure
+from telemetry_assets.storage.experiment import Experiment
+from telemetry_assets.words import amount, listing
 
 _TRANSPOSED = "machine_energy"
 # From a board computer to a rack-sized GPU server.

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from telemetry_assets.model.settings.energy import EnergySettings
-from telemetry_assets.stages.experiment import Experiment, among
-from telemetry_assets.stages.integrate import integrate
+from telemetry_assets.analyses.shared.integrate import integrate
+from telemetry_assets.settings.energy import EnergySettings
+from telemetry_assets.storage.experiment import Experiment, among
 
 _RESTING_PERCENT = 5.0
 # The floor is a low quantile, so that one dropout is not taken for it. Idle spells must outlast that share.

@@ -9,9 +9,9 @@ from telemetry_assets.analyses.energy.doubts import Doubt
 from telemetry_assets.analyses.energy.meters import MACHINE
 from telemetry_assets.analyses.energy.tables import JOBS, JOULES_PER_KWH
 from telemetry_assets.analyses.energy.tariffs import Tariff, when_priced, with_greenest_start
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.integrate import integrate_over, seconds_between
-from telemetry_assets.stages.machines import by_machine
+from telemetry_assets.analyses.shared.integrate import integrate_over, seconds_between
+from telemetry_assets.analyses.shared.machines import by_machine
+from telemetry_assets.storage.experiment import Experiment
 
 MATCHING_JOBS = (
     "Check that the job table and the meters share their host names (`energy.same_host`), their time zone "

@@ -4,9 +4,9 @@ import re
 
 import polars as pl
 
-from telemetry_assets.model.units import parse_unit
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.machines import NOT_A_DRAW
+from telemetry_assets.analyses.shared.machines import NOT_A_DRAW
+from telemetry_assets.storage.experiment import Experiment
+from telemetry_assets.units import parse_unit
 
 WHOLE_MACHINE = ("wall", "platform")
 # The columns that tell one machine from another.

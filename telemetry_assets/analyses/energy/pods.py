@@ -7,9 +7,9 @@ import polars as pl
 
 from telemetry_assets.analyses.energy.meters import MACHINE
 from telemetry_assets.analyses.energy.tables import JOULES_PER_KWH, PODS
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.integrate import integrate_over, segments
-from telemetry_assets.stages.traces import SECOND
+from telemetry_assets.analyses.shared.integrate import integrate_over, segments
+from telemetry_assets.signals.traces import SECOND
+from telemetry_assets.storage.experiment import Experiment
 
 _SLOT = (*MACHINE, "pool", "slot")
 _MOST_SLOTS = 500

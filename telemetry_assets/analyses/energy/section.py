@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.blocks import Block, Chart, Heading, Stats, Text, rows
 from telemetry_assets.analyses.energy.balance import Balance
 from telemetry_assets.analyses.energy.findings import carbon, complete_sum, mean_watts, reach
 from telemetry_assets.analyses.energy.jobs import MATCHING_JOBS
 from telemetry_assets.analyses.energy.tables import JOULES_PER_KWH
-from telemetry_assets.model.words import amount, count, duration, energy, figure, listing, percent
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Stats, Text, rows
+from telemetry_assets.words import amount, count, duration, energy, figure, listing, percent
 
 _MOST_BARS = 15
 _TELLING_BOUND = 0.5

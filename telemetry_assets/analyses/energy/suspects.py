@@ -9,8 +9,8 @@ from telemetry_assets.analyses.energy.coverage import is_sum
 from telemetry_assets.analyses.energy.doubts import MOST_MACHINE_WATTS, Doubt
 from telemetry_assets.analyses.energy.idle import idle_setting, idle_setting_fits
 from telemetry_assets.analyses.energy.nesting import Layout
-from telemetry_assets.model.settings.energy import EnergySettings
-from telemetry_assets.model.words import amount, listing
+from telemetry_assets.settings.energy import EnergySettings
+from telemetry_assets.words import amount, listing
 
 _SPIKE_FACTOR = 20
 _SAME_SUM = 0.02

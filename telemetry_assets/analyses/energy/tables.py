@@ -1,7 +1,7 @@
 """The tables and checks of the energy balance."""
 
-from telemetry_assets.model.checks import Check
-from telemetry_assets.model.schema import (
+from telemetry_assets.schemas.checks import Check
+from telemetry_assets.schemas.table import (
     ENTITY,
     HOST,
     KIND,

@@ -8,13 +8,13 @@ import polars as pl
 
 from telemetry_assets.analyses.energy.doubts import Doubt, zone_doubt
 from telemetry_assets.analyses.energy.tables import JOULES_PER_KWH
-from telemetry_assets.model.schema import UTC_TIME
-from telemetry_assets.model.words import listing
-from telemetry_assets.stages.clocks import CLOCK
-from telemetry_assets.stages.completeness import WHOLE_COVERAGE
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.integrate import integrate_over, seconds_between
-from telemetry_assets.stages.traces import GAP_CADENCES, SECOND
+from telemetry_assets.analyses.shared.completeness import WHOLE_COVERAGE
+from telemetry_assets.analyses.shared.integrate import integrate_over, seconds_between
+from telemetry_assets.schemas.table import UTC_TIME
+from telemetry_assets.signals.clocks import CLOCK
+from telemetry_assets.signals.traces import GAP_CADENCES, SECOND
+from telemetry_assets.storage.experiment import Experiment
+from telemetry_assets.words import listing
 
 # A series may miss this little of the energy, such as a last reading on the hour, without voiding the sum.
 _PRICED_SHARE = 0.99

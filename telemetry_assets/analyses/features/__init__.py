@@ -6,12 +6,12 @@ its GPUs here.
 
 import polars as pl
 
-from telemetry_assets.analyses.base import Analysis, NotApplicableError, Result
-from telemetry_assets.analyses.blocks import Text, rows
 from telemetry_assets.analyses.features import inherit
-from telemetry_assets.model.schema import ENTITY, HOST, TRIAL, Column, Table, integer, number, text
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.features import entity_features
+from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Result
+from telemetry_assets.analyses.shared.blocks import Text, rows
+from telemetry_assets.analyses.shared.features import entity_features
+from telemetry_assets.schemas.table import ENTITY, HOST, TRIAL, Column, Table, integer, number, text
+from telemetry_assets.storage.experiment import Experiment
 
 _STATISTICS = (
     "`<metric>_mean`, `_sd`, `_step_mean` and `_step_sd`, in the metric's unit: its mean and standard "

@@ -3,9 +3,9 @@
 import polars as pl
 import polars.selectors as cs
 
-from telemetry_assets.model.identity import UNKNOWN
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.features import KEY, entity_labels
+from telemetry_assets.analyses.shared.features import KEY, entity_labels
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.storage.experiment import Experiment
 
 MEMORY = cs.matches(r"^node_memory_((free|available)_bytes_(sd|step_|cv)|.*_share$)")
 _POWER = cs.matches(r"^((platform|package|dram|accelerator)_power_watts|node_cpu_temperature)")

@@ -9,8 +9,6 @@ from dataclasses import replace
 
 import polars as pl
 
-from telemetry_assets.analyses.base import Analysis, Measure, NotApplicableError, Result
-from telemetry_assets.analyses.blocks import Chart
 from telemetry_assets.analyses.fleet import findings, queues, section, supply, waits
 from telemetry_assets.analyses.fleet.clusters import with_clusters
 from telemetry_assets.analyses.fleet.diagnosis import is_overcommitted
@@ -24,13 +22,15 @@ from telemetry_assets.analyses.fleet.tables import (
     QUEUES_RESOLVE,
     USAGE_FITS_CAPACITY,
 )
-from telemetry_assets.model.checks import CheckResult
-from telemetry_assets.model.identity import UNKNOWN
-from telemetry_assets.model.kubernetes import KINDS
-from telemetry_assets.model.words import listing
-from telemetry_assets.stages.clocks import UNZONED, clocks_differ, needs_zone
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.statistics import mean_estimate
+from telemetry_assets.analyses.shared.base import Analysis, Measure, NotApplicableError, Result
+from telemetry_assets.analyses.shared.blocks import Chart
+from telemetry_assets.analyses.shared.statistics import mean_estimate
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.catalogue.kubernetes import KINDS
+from telemetry_assets.schemas.checks import CheckResult
+from telemetry_assets.signals.clocks import UNZONED, clocks_differ, needs_zone
+from telemetry_assets.storage.experiment import Experiment
+from telemetry_assets.words import listing
 
 _DEMAND = ("queue_pending_workloads", "queue_pending_gpus", "local_queue_pending_workloads")
 _QUANTITIES = (

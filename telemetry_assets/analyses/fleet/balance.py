@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import polars as pl
 
 from telemetry_assets.analyses.fleet.routes import Route
-from telemetry_assets.model.identity import UNKNOWN
-from telemetry_assets.stages.holding import known_sum, weighted_mean
+from telemetry_assets.analyses.shared.holding import known_sum, weighted_mean
+from telemetry_assets.catalogue.identity import UNKNOWN
 
 DIVIDED = (
     "pending",

@@ -4,7 +4,7 @@ import json
 
 import polars as pl
 
-from telemetry_assets.model.identity import UNKNOWN, role
+from telemetry_assets.catalogue.identity import UNKNOWN, role
 
 _NAMED = pl.col("cluster") != UNKNOWN
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from telemetry_assets.analyses.fleet.scores import HOUR_SECONDS, demand_ratio, gpu_means, severity
-from telemetry_assets.model.gpus import (
+from telemetry_assets.analyses.shared.holding import known_sum, weighted_mean
+from telemetry_assets.catalogue.gpu_models import (
     BOTTLENECKED_BELOW_PIF,
     CONFIRMING_TENSOR_PERCENT,
     WORKING_TENSOR_PERCENT,
 )
-from telemetry_assets.model.settings.fleet import FleetSettings
-from telemetry_assets.model.words import amount, duration, figure, listing, percent
-from telemetry_assets.stages.holding import known_sum, weighted_mean
+from telemetry_assets.settings.fleet import FleetSettings
+from telemetry_assets.words import amount, duration, figure, listing, percent
 
 Facts = dict[str, Any]
 CONFIDENCES = ("low", "medium", "high")

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from telemetry_assets.model.identity import UNKNOWN, role
-from telemetry_assets.model.kubernetes import (
+from telemetry_assets.catalogue.identity import UNKNOWN, role
+from telemetry_assets.catalogue.kubernetes import (
     KINDS,
     ClusterQueue,
     LocalQueue,
@@ -20,7 +20,7 @@ from telemetry_assets.model.kubernetes import (
     ResourceFlavor,
     Workload,
 )
-from telemetry_assets.model.metric import folded
+from telemetry_assets.catalogue.metric import folded
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
 

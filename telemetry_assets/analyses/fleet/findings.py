@@ -5,12 +5,12 @@ from typing import Any
 
 import polars as pl
 
-from telemetry_assets.analyses.base import Finding
 from telemetry_assets.analyses.fleet.diagnosis import CONFIDENCES, Facts
 from telemetry_assets.analyses.fleet.survey import Survey
-from telemetry_assets.model.gpus import EFFICIENT_FROM_PIF
-from telemetry_assets.model.identity import UNKNOWN
-from telemetry_assets.model.words import amount, count, figure, listing
+from telemetry_assets.analyses.shared.base import Finding
+from telemetry_assets.catalogue.gpu_models import EFFICIENT_FROM_PIF
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.words import amount, count, figure, listing
 
 _BECAUSE = {
     "quota": ", because quota holds them back",

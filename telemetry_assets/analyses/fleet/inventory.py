@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from telemetry_assets.analyses.fleet.dumps import Dump
-from telemetry_assets.model import kubernetes
-from telemetry_assets.model.gpus import cards_per_unit, name_words
-from telemetry_assets.model.identity import ROLES, UNKNOWN, role, without_port
-from telemetry_assets.model.metric import folded
-from telemetry_assets.model.settings.fleet import FleetSettings
+from telemetry_assets.catalogue import kubernetes
+from telemetry_assets.catalogue.gpu_models import cards_per_unit, name_words
+from telemetry_assets.catalogue.identity import ROLES, UNKNOWN, role, without_port
+from telemetry_assets.catalogue.metric import folded
+from telemetry_assets.settings.fleet import FleetSettings
 
 # As in eks.amazonaws.com/nodegroup, cloud.google.com/gke-nodepool, kubernetes.azure.com/agentpool,
 # karpenter.sh/nodepool and kops.k8s.io/instancegroup. The first pattern that fits wins.

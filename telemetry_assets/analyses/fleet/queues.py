@@ -10,10 +10,10 @@ from telemetry_assets.analyses.fleet.routes import PINNED
 from telemetry_assets.analyses.fleet.steps import step_totals, widened
 from telemetry_assets.analyses.fleet.supply import with_scale
 from telemetry_assets.analyses.fleet.workloads import IS_PENDING
-from telemetry_assets.model.gpus import cards_per_unit
-from telemetry_assets.model.schema import UTC_TIME
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.holding import known_sum
+from telemetry_assets.analyses.shared.holding import known_sum
+from telemetry_assets.catalogue.gpu_models import cards_per_unit
+from telemetry_assets.schemas.table import UTC_TIME
+from telemetry_assets.storage.experiment import Experiment
 
 QUANTITIES = {
     "queue_pending_workloads": "pending_workloads",

@@ -7,7 +7,7 @@ import polars as pl
 
 from telemetry_assets.analyses.fleet.dumps import Dump
 from telemetry_assets.analyses.fleet.routes import FLAVORLESS, PINNED
-from telemetry_assets.model.gpus import cards_per_unit
+from telemetry_assets.catalogue.gpu_models import cards_per_unit
 
 _SAVED = pl.Schema(
     {"queue": pl.String(), "flavor": pl.String(), "saved_nominal": pl.Float64(), "saved_limit": pl.Float64()}

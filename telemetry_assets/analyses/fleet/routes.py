@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from telemetry_assets.analyses.fleet.dumps import Dump
 from telemetry_assets.analyses.fleet.inventory import Node, fold_keys, nodegroup_in, selects
-from telemetry_assets.model.gpus import REGISTRY, name_words
-from telemetry_assets.model.identity import UNKNOWN
-from telemetry_assets.model.metric import folded
-from telemetry_assets.model.settings.fleet import FleetSettings
+from telemetry_assets.catalogue.gpu_models import REGISTRY, name_words
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.catalogue.metric import folded
+from telemetry_assets.settings.fleet import FleetSettings
 
 # Stand-ins for a flavor: the nodegroup that a series names, and a queue whose flavors are not known.
 PINNED, FLAVORLESS = "nodegroup:", "queue:"

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from telemetry_assets.model.settings.fleet import SeveritySettings
-from telemetry_assets.stages.holding import known_sum, weighted_mean
+from telemetry_assets.analyses.shared.holding import known_sum, weighted_mean
+from telemetry_assets.settings.fleet import SeveritySettings
 
 HOUR_SECONDS = 3600
 # A GPU that is always busy at half of its power limit, and a wait of an hour, each fill their scale.

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.blocks import Block, Chart, Stats, Text, filled_rows
 from telemetry_assets.analyses.fleet.findings import pending_by, place
 from telemetry_assets.analyses.fleet.survey import Survey
-from telemetry_assets.model.words import amount, figure, percent
-from telemetry_assets.stages.holding import known_sum, weighted_mean
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Stats, Text, filled_rows
+from telemetry_assets.analyses.shared.holding import known_sum, weighted_mean
+from telemetry_assets.words import amount, figure, percent
 
 _WORDS = {
     "demand_exceeds_capacity": "Short of GPUs",

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from telemetry_assets.model.schema import UTC_TIME
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.holding import held_seconds, over_steps, weighted_mean
-from telemetry_assets.stages.traces import STALE_CADENCES
+from telemetry_assets.analyses.shared.holding import held_seconds, over_steps, weighted_mean
+from telemetry_assets.schemas.table import UTC_TIME
+from telemetry_assets.signals.traces import STALE_CADENCES
+from telemetry_assets.storage.experiment import Experiment
 
 STEP_SECONDS = 300
 

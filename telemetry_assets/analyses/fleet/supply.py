@@ -8,16 +8,16 @@ import polars as pl
 from telemetry_assets.analyses.fleet.clusters import qualifier
 from telemetry_assets.analyses.fleet.inventory import Node
 from telemetry_assets.analyses.fleet.steps import STEP_SECONDS, step_totals, widened
-from telemetry_assets.model.gpus import (
+from telemetry_assets.analyses.shared.holding import known_sum, over_steps, weighted_mean
+from telemetry_assets.catalogue.gpu_models import (
     BOTTLENECKED_BELOW_PIF,
     BUSY_FROM_PERCENT,
     HELD_FROM_BYTES,
     IDLE_BELOW_PERCENT,
     cards_per_unit,
 )
-from telemetry_assets.model.schema import UTC_TIME
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.holding import known_sum, over_steps, weighted_mean
+from telemetry_assets.schemas.table import UTC_TIME
+from telemetry_assets.storage.experiment import Experiment
 
 NODE_QUANTITIES = {
     "node_allocatable_gpus": "offered",

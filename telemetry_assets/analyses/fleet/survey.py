@@ -21,12 +21,12 @@ from telemetry_assets.analyses.fleet.dumps import Dump
 from telemetry_assets.analyses.fleet.inventory import Node, list_nodes
 from telemetry_assets.analyses.fleet.routes import FLAVORLESS, Route, Router
 from telemetry_assets.analyses.fleet.steps import within_data
-from telemetry_assets.model.gpus import name_words
-from telemetry_assets.model.identity import UNKNOWN
-from telemetry_assets.model.settings.fleet import FleetSettings
-from telemetry_assets.model.words import figure, listing
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.holding import known_sum, weighted_mean
+from telemetry_assets.analyses.shared.holding import known_sum, weighted_mean
+from telemetry_assets.catalogue.gpu_models import name_words
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.settings.fleet import FleetSettings
+from telemetry_assets.storage.experiment import Experiment
+from telemetry_assets.words import figure, listing
 
 _BY_BACKLOG = ("demand_exceeds_capacity", "capacity_fragmentation", "unknown")
 _EVENTS = ("admissions", "evictions", "preemptions")

@@ -1,7 +1,7 @@
 """The tables and checks of the fleet analysis. GPUs are counted in cards, however they are shared."""
 
-from telemetry_assets.model.checks import Check
-from telemetry_assets.model.schema import TRIAL, Table, moment, number, text
+from telemetry_assets.schemas.checks import Check
+from telemetry_assets.schemas.table import TRIAL, Table, moment, number, text
 
 _CLUSTER = text("cluster", "The cluster, or `unknown`.")
 _NODEGROUP = text("nodegroup", "The nodegroup, or `unknown`.")

@@ -8,10 +8,10 @@ from telemetry_assets.analyses.fleet.clusters import qualifier
 from telemetry_assets.analyses.fleet.dumps import Dump
 from telemetry_assets.analyses.fleet.steps import step_totals
 from telemetry_assets.analyses.fleet.workloads import IS_PENDING
-from telemetry_assets.model.identity import UNKNOWN
-from telemetry_assets.model.schema import UTC_TIME
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.holding import known_sum
+from telemetry_assets.analyses.shared.holding import known_sum
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.schemas.table import UTC_TIME
+from telemetry_assets.storage.experiment import Experiment
 
 BUCKETS = "queue_admissions_within_per_second"
 

@@ -9,11 +9,11 @@ import polars as pl
 from telemetry_assets.analyses.fleet.dumps import Dump
 from telemetry_assets.analyses.fleet.inventory import fold_keys
 from telemetry_assets.analyses.fleet.steps import STEP_SECONDS
-from telemetry_assets.model.gpus import cards_per_unit
-from telemetry_assets.model.identity import UNKNOWN
-from telemetry_assets.model.kubernetes import Request, Workload
-from telemetry_assets.model.schema import UTC_TIME
-from telemetry_assets.stages.holding import over_steps, weighted_mean
+from telemetry_assets.analyses.shared.holding import over_steps, weighted_mean
+from telemetry_assets.catalogue.gpu_models import cards_per_unit
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.catalogue.kubernetes import Request, Workload
+from telemetry_assets.schemas.table import UTC_TIME
 
 _STEP = timedelta(seconds=STEP_SECONDS)
 # Pending workloads are taken to be pending still for this long after a dump.

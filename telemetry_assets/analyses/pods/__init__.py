@@ -8,8 +8,6 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from telemetry_assets.analyses.base import Analysis, Finding, NotApplicableError, Result
-from telemetry_assets.analyses.blocks import Chart
 from telemetry_assets.analyses.pods import choice, contention, faults, names, section
 from telemetry_assets.analyses.pods.curves import FEWEST_COUNTS
 from telemetry_assets.analyses.pods.figures import chart_id
@@ -23,10 +21,12 @@ from telemetry_assets.analyses.pods.tables import (
     pod_features,
     pod_summary,
 )
-from telemetry_assets.model.settings.pods import PodSettings
-from telemetry_assets.model.words import duration, listing
-from telemetry_assets.stages.clocks import clocks_differ, needs_zone
-from telemetry_assets.stages.experiment import Experiment
+from telemetry_assets.analyses.shared.base import Analysis, Finding, NotApplicableError, Result
+from telemetry_assets.analyses.shared.blocks import Chart
+from telemetry_assets.settings.pods import PodSettings
+from telemetry_assets.signals.clocks import clocks_differ, needs_zone
+from telemetry_assets.storage.experiment import Experiment
+from telemetry_assets.words import duration, listing
 
 # A whole cluster has hundreds of workloads. Those with requests, many counts and many pods are charted.
 MOST_CHARTED = 6

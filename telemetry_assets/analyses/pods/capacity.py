@@ -9,7 +9,7 @@ from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.contention import find_saturation
 from telemetry_assets.analyses.pods.points import Workload
 from telemetry_assets.analyses.pods.scaling import Scaling
-from telemetry_assets.model.words import amount, figure, listing
+from telemetry_assets.words import amount, figure, listing
 
 
 def gpu_memory_bytes(workload: Workload, replicas: int) -> float:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from telemetry_assets.analyses.base import Finding
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.contention import Saturation, surplus_unit
 from telemetry_assets.analyses.pods.points import Point, Workload
 from telemetry_assets.analyses.pods.scaling import LATENCIES, Scaling
-from telemetry_assets.model.settings.pods import PodSettings
-from telemetry_assets.model.words import amount, count, duration, figure, percent
+from telemetry_assets.analyses.shared.base import Finding
+from telemetry_assets.settings.pods import PodSettings
+from telemetry_assets.words import amount, count, duration, figure, percent
 
 # More replicas gain nothing if they add under 5%, and under a quarter of their share of the count.
 _NO_GAIN, _NO_GAIN_OF_DUE = 0.05, 0.25

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from telemetry_assets.analyses.base import Finding
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.machine import (
     DISPROOF,
@@ -17,7 +16,8 @@ from telemetry_assets.analyses.pods.machine import (
 )
 from telemetry_assets.analyses.pods.points import Point, Workload
 from telemetry_assets.analyses.pods.scaling import Scaling, lowest_ceiling
-from telemetry_assets.model.words import duration, figure, percent
+from telemetry_assets.analyses.shared.base import Finding
+from telemetry_assets.words import duration, figure, percent
 
 # A pod this much slower than with the fewest replicas has begun to suffer.
 _SLOWED = 1.15

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from telemetry_assets.analyses.base import Finding
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.points import Workload
 from telemetry_assets.analyses.pods.trace import SHORTEST_SILENCE, Trace, mean
-from telemetry_assets.model.words import count, duration, figure, listing, percent
-from telemetry_assets.stages.statistics import mean_estimate
+from telemetry_assets.analyses.shared.base import Finding
+from telemetry_assets.analyses.shared.statistics import mean_estimate
+from telemetry_assets.words import count, duration, figure, listing, percent
 
 # Prometheus repeats the last reading of a pod that was removed for 5 minutes.
 _ECHO_SECONDS = 330

@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.blocks import Chart
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.capacity import shortfalls
 from telemetry_assets.analyses.pods.choice import joules_per_request
@@ -16,8 +14,10 @@ from telemetry_assets.analyses.pods.points import Workload, evenly
 from telemetry_assets.analyses.pods.scaling import LARGE_COUNT, Scaling
 from telemetry_assets.analyses.pods.tables import statistics
 from telemetry_assets.analyses.pods.trace import Trace, mean
-from telemetry_assets.model.catalogue import CATALOGUE
-from telemetry_assets.model.words import amount, count, duration, figure, percent
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import Chart
+from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.words import amount, count, duration, figure, percent
 
 _LINE_POINTS = 160
 _MOST_BOXES = 12

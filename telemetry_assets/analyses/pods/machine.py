@@ -7,7 +7,7 @@ import numpy as np
 
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.points import Point, Workload
-from telemetry_assets.model.settings.pods import PodSettings
+from telemetry_assets.settings.pods import PodSettings
 
 # A resource this busy on average has requests queueing for it.
 FULL_PERCENT = 90.0

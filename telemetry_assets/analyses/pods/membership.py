@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from telemetry_assets.analyses.pods import names
-from telemetry_assets.model.gpus import find_model
-from telemetry_assets.model.identity import UNKNOWN, role
-from telemetry_assets.model.settings import Settings
-from telemetry_assets.stages.clocks import on_one_clock
-from telemetry_assets.stages.experiment import Experiment
+from telemetry_assets.catalogue.gpu_models import find_model
+from telemetry_assets.catalogue.identity import UNKNOWN, role
+from telemetry_assets.settings import Settings
+from telemetry_assets.signals.clocks import on_one_clock
+from telemetry_assets.storage.experiment import Experiment
 
 Row = dict[str, Any]
 # An entity's labels, by trial, kind and name.

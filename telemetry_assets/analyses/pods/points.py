@@ -11,8 +11,8 @@ import numpy as np
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.curves import Array
 from telemetry_assets.analyses.pods.trace import Mask, Trace, mean, stretches
-from telemetry_assets.model.words import count
-from telemetry_assets.stages.statistics import Estimate, mean_estimate
+from telemetry_assets.analyses.shared.statistics import Estimate, mean_estimate
+from telemetry_assets.words import count
 
 Item = TypeVar("Item")
 

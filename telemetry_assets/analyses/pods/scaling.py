@@ -16,7 +16,7 @@ from telemetry_assets.analyses.pods.machine import (
     size_up,
 )
 from telemetry_assets.analyses.pods.points import Workload, evenly
-from telemetry_assets.model.settings.pods import PodSettings
+from telemetry_assets.settings.pods import PodSettings
 
 LARGE_COUNT = 50
 # Fitting costs the cube of this. An autoscaler can pass through hundreds of counts.

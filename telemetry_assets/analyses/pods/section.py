@@ -7,16 +7,16 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses.base import Measure
-from telemetry_assets.analyses.blocks import Block, Heading, Stats, Text, rows
 from telemetry_assets.analyses.pods import figures, names
 from telemetry_assets.analyses.pods.capacity import shortfalls
 from telemetry_assets.analyses.pods.choice import joules_per_request
 from telemetry_assets.analyses.pods.points import Point, Workload
 from telemetry_assets.analyses.pods.scaling import LARGE_COUNT, Scaling, public_name
 from telemetry_assets.analyses.pods.tables import statistics
-from telemetry_assets.model.catalogue import CATALOGUE
-from telemetry_assets.model.words import count, duration, listing
+from telemetry_assets.analyses.shared.base import Measure
+from telemetry_assets.analyses.shared.blocks import Block, Heading, Stats, Text, rows
+from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.words import count, duration, listing
 
 _BETTER: dict[str, Literal["lower", "higher"]] = {names.LATENCY: "lower", names.THROUGHPUT: "higher"}
 _WEIGHTING = (

@@ -9,7 +9,7 @@ from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.curves import Array
 from telemetry_assets.analyses.pods.points import Workload
 from telemetry_assets.analyses.pods.trace import Trace, mean
-from telemetry_assets.model.schema import ENTITY, METRIC, TRIAL, Table, flag, integer, number, text
+from telemetry_assets.schemas.table import ENTITY, METRIC, TRIAL, Table, flag, integer, number, text
 
 _WORKLOAD = text("workload", "From the trial's or the pod's labels, else from the pod's name.")
 _REPLICAS = integer("replicas", "From the trial's label, else the number of the workload's pods alive.")

@@ -6,16 +6,16 @@ It describes readings at their native cadence, and gives each the same weight. I
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses.base import Analysis, NotApplicableError, Result
-from telemetry_assets.analyses.blocks import Stats
 from telemetry_assets.analyses.profile.relations import matrices
 from telemetry_assets.analyses.profile.section import overview, profile_blocks
 from telemetry_assets.analyses.profile.summary import METRIC_KEY, summarize
 from telemetry_assets.analyses.profile.sweep import sweep
 from telemetry_assets.analyses.profile.tables import PROFILE_CORRELATIONS, PROFILE_METRICS, QUANTILES
-from telemetry_assets.model.words import duration
-from telemetry_assets.stages.clocks import needs_zone, on_one_clock
-from telemetry_assets.stages.experiment import Experiment
+from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Result
+from telemetry_assets.analyses.shared.blocks import Stats
+from telemetry_assets.signals.clocks import needs_zone, on_one_clock
+from telemetry_assets.storage.experiment import Experiment
+from telemetry_assets.words import duration
 
 _NEEDS = "Statistics need a metric with numeric readings."
 

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from telemetry_assets.stages.paired import Correlations
-from telemetry_assets.stages.statistics import correlation_interval
+from telemetry_assets.analyses.shared.paired import Correlations
+from telemetry_assets.analyses.shared.statistics import correlation_interval
 
 # With fewer entities, any two metrics look related.
 _FEWEST_ENTITIES = 5

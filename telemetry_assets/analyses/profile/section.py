@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.blocks import Block, Chart, Rows, Stats, Text, rows
 from telemetry_assets.analyses.profile.relations import Matrix
 from telemetry_assets.analyses.profile.sweep import Course, Sweep
-from telemetry_assets.model.catalogue import CATALOGUE
-from telemetry_assets.model.words import amount, count, duration, percent
-from telemetry_assets.stages.features import BORN_IN_TRIAL, entity_counts
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Rows, Stats, Text, rows
+from telemetry_assets.analyses.shared.features import BORN_IN_TRIAL, entity_counts
+from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.words import amount, count, duration, percent
 
 _KINDS = {"gpu": "GPU", "hwt": "hardware thread", "lwp": "software thread", "nodegroup": "node group"}
 _SCALED_UNITS, _MULTIPLES = ["B", "B/s", "Hz", "FLOP/s"], ["", "k", "M", "G", "T", "P"]

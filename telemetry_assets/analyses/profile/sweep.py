@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.paired import Correlations, side_by_side
-from telemetry_assets.stages.signals import split_traces
-from telemetry_assets.stages.traces import Trace
+from telemetry_assets.analyses.shared.paired import Correlations, side_by_side
+from telemetry_assets.signals.builder import split_traces
+from telemetry_assets.signals.traces import Trace
+from telemetry_assets.storage.experiment import Experiment
 
 # Readings kept for quantiles and histograms, over all metrics: 64 MB. Up to there, quantiles are exact.
 KEPT_READINGS = 8_000_000

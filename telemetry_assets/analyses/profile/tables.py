@@ -1,6 +1,6 @@
 """The tables of the profile."""
 
-from telemetry_assets.model.schema import KIND, METRIC, Table, integer, moment, number, text
+from telemetry_assets.schemas.table import KIND, METRIC, Table, integer, moment, number, text
 
 QUANTILES = {"p01": 0.01, "p05": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "p99": 0.99}
 

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses.base import Analysis, Measure, NotApplicableError, Result
 from telemetry_assets.analyses.regimes.changes import change_points, find_cycle
 from telemetry_assets.analyses.regimes.gauges import (
     FEWEST_WINDOWS,
@@ -25,12 +24,13 @@ from telemetry_assets.analyses.regimes.gauges import (
 from telemetry_assets.analyses.regimes.labels import IDLE, UNLABELLED, evidence, label
 from telemetry_assets.analyses.regimes.section import findings, section, time_shares
 from telemetry_assets.analyses.regimes.tables import PERIODS, REGIMES
-from telemetry_assets.stages.align import in_steps
-from telemetry_assets.stages.clocks import needs_zone, on_one_clock
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.integrate import seconds_between
-from telemetry_assets.stages.machines import machine_series, machines
-from telemetry_assets.stages.traces import DEFAULT_STALENESS, SECOND, STALE_CADENCES
+from telemetry_assets.analyses.shared.align import in_steps
+from telemetry_assets.analyses.shared.base import Analysis, Measure, NotApplicableError, Result
+from telemetry_assets.analyses.shared.integrate import seconds_between
+from telemetry_assets.analyses.shared.machines import machine_series, machines
+from telemetry_assets.signals.clocks import needs_zone, on_one_clock
+from telemetry_assets.signals.traces import DEFAULT_STALENESS, SECOND, STALE_CADENCES
+from telemetry_assets.storage.experiment import Experiment
 
 _NEEDS = f"Needs at least {FEWEST_WINDOWS} readings of a machine's power, CPU use, load or GPU utilization."
 # Nobody reads the second-by-second regimes of a larger fleet than this, so they are sought on the grid.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from telemetry_assets.stages.statistics import Floats, autocorrelation
+from telemetry_assets.analyses.shared.statistics import Floats, autocorrelation
 
 SHORTEST_WINDOWS = 3
 # The median absolute difference of neighbouring normal readings, in standard deviations.

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from telemetry_assets.model.metric import folded
-from telemetry_assets.stages.align import in_windows, middles
-from telemetry_assets.stages.machines import Machine, Signal
-from telemetry_assets.stages.traces import GAP_CADENCES, SECOND, Times, Trace, Values
+from telemetry_assets.analyses.shared.align import in_windows, middles
+from telemetry_assets.analyses.shared.machines import Machine, Signal
+from telemetry_assets.catalogue.metric import folded
+from telemetry_assets.signals.traces import GAP_CADENCES, SECOND, Times, Trace, Values
 
 FEWEST_WINDOWS = 12
 _MOST_WINDOWS = 2000

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from telemetry_assets.analyses.regimes.gauges import GAUGES, POWER
-from telemetry_assets.model.words import amount
+from telemetry_assets.words import amount
 
 IDLE, MIXED, UNLABELLED = "idle", "mixed", "unlabelled"
 

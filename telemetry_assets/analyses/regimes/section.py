@@ -6,13 +6,13 @@ from typing import Any
 
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.base import Finding
-from telemetry_assets.analyses.blocks import Block, Chart, Stats, Text, rows
 from telemetry_assets.analyses.regimes.gauges import Panel
 from telemetry_assets.analyses.regimes.labels import IDLE, MIXED, UNLABELLED
-from telemetry_assets.model.schema import NOMINAL_START, UTC_TIME
-from telemetry_assets.model.words import count, duration, figure, listing, percent
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.base import Finding
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Stats, Text, rows
+from telemetry_assets.schemas.table import NOMINAL_START, UTC_TIME
+from telemetry_assets.words import count, duration, figure, listing, percent
 
 _COLOURS = {
     "CPU-bound": charts.VERMILION,

@@ -1,6 +1,6 @@
 """The tables of regimes and periodicity."""
 
-from telemetry_assets.model.schema import ENTITY, TRIAL, Table, moment, number, text
+from telemetry_assets.schemas.table import ENTITY, TRIAL, Table, moment, number, text
 
 REGIMES = Table(
     "regimes",

@@ -6,7 +6,6 @@ the hosts' clocks agree, and that a host is held from the start of a job to its 
 
 import polars as pl
 
-from telemetry_assets.analyses.base import Analysis, NotApplicableError, Result
 from telemetry_assets.analyses.render import headlines
 from telemetry_assets.analyses.render.fits import fit_distributions
 from telemetry_assets.analyses.render.gpu import METRICS, GpuUse, gpu_use
@@ -22,10 +21,11 @@ from telemetry_assets.analyses.render.tables import RENDER_GPU_FITS, TABLES
 from telemetry_assets.analyses.render.task_gpu_section import partial_note, task_gpu_report
 from telemetry_assets.analyses.render.tile_section import tile_blocks
 from telemetry_assets.analyses.render.waste_section import idle_report, stall_report
-from telemetry_assets.model.identity import UNKNOWN
-from telemetry_assets.stages.clocks import clocks_differ, needs_zone
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.spans import UNPAIRED
+from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Result
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.ingest.spans import UNPAIRED
+from telemetry_assets.signals.clocks import clocks_differ, needs_zone
+from telemetry_assets.storage.experiment import Experiment
 
 
 def run(experiment: Experiment) -> Result:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.blocks import Figure
 from telemetry_assets.analyses.render.log import Log
-from telemetry_assets.model.words import amount, duration
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import Figure
+from telemetry_assets.words import amount, duration
 
 HOUR = 3600
 # Charts that exist once for each trial, phase or level stop at this many; the tables have them all.

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 
 from telemetry_assets.analyses.render.log import MICROSECONDS, Log, as_times, microseconds
-from telemetry_assets.model.identity import UNKNOWN
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.paired import Correlations, side_by_side
-from telemetry_assets.stages.signals import split_traces
-from telemetry_assets.stages.traces import Trace
+from telemetry_assets.analyses.shared.paired import Correlations, side_by_side
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.signals.builder import split_traces
+from telemetry_assets.signals.traces import Trace
+from telemetry_assets.storage.experiment import Experiment
 
 POWER, TEMPERATURE, UTILIZATION, MEMORY = METRICS = (
     "gpu_power_watts",

@@ -5,13 +5,13 @@ import math
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses.base import Measure
-from telemetry_assets.analyses.blocks import Stats
 from telemetry_assets.analyses.render.display import HOUR
 from telemetry_assets.analyses.render.idle import Idle
 from telemetry_assets.analyses.render.log import Log
-from telemetry_assets.model.words import duration, energy, figure
-from telemetry_assets.stages.integrate import seconds_between
+from telemetry_assets.analyses.shared.base import Measure
+from telemetry_assets.analyses.shared.blocks import Stats
+from telemetry_assets.analyses.shared.integrate import seconds_between
+from telemetry_assets.words import duration, energy, figure
 
 _MOST_PHASES = 12
 # With fewer hosts than this, their scatter says little, and the tasks are taken as independent.

@@ -3,9 +3,6 @@
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.base import Finding
-from telemetry_assets.analyses.blocks import Block, Chart, Heading, Text, rows
 from telemetry_assets.analyses.render.display import (
     HOUR,
     MOST_CHARTS,
@@ -21,8 +18,11 @@ from telemetry_assets.analyses.render.idle import Idle
 from telemetry_assets.analyses.render.log import Log
 from telemetry_assets.analyses.render.speed import Speeds, Verdict
 from telemetry_assets.analyses.render.traits import host_labels, shared_traits
-from telemetry_assets.model.words import count, figure, listing, percent
-from telemetry_assets.stages.statistics import Z_95
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.base import Finding
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows
+from telemetry_assets.analyses.shared.statistics import Z_95
+from telemetry_assets.words import count, figure, listing, percent
 
 _ENDS = 5
 _MOST_FINDINGS = 3

@@ -5,14 +5,14 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.blocks import Block, Chart, Heading, Text, rows
 from telemetry_assets.analyses.render.display import short, trial_column
 from telemetry_assets.analyses.render.fits import FEWEST_READINGS, Fits
 from telemetry_assets.analyses.render.gpu import METRICS, GpuUse
 from telemetry_assets.analyses.render.log import Log
-from telemetry_assets.model.catalogue import CATALOGUE
-from telemetry_assets.model.words import amount, count, figure, listing
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows
+from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.words import amount, count, figure, listing
 
 _SCATTER_POINTS = 1000
 _MOST_HOSTS_DRAWN = 300

@@ -3,8 +3,6 @@
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.blocks import Block, Chart, Heading, rows
 from telemetry_assets.analyses.render.display import (
     HOUR,
     MOST_CHARTS,
@@ -16,7 +14,9 @@ from telemetry_assets.analyses.render.display import (
 )
 from telemetry_assets.analyses.render.idle import Idle
 from telemetry_assets.analyses.render.log import MICROSECONDS, Log, as_times
-from telemetry_assets.model.words import count, duration, figure, percent
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, rows
+from telemetry_assets.words import count, duration, figure, percent
 
 _TIMELINE_STEPS = 400
 _MOST_PHASES = 20

@@ -1,6 +1,6 @@
 """The tables of render timing."""
 
-from telemetry_assets.model.schema import HOST, METRIC, TRIAL, Table, flag, integer, moment, number, text
+from telemetry_assets.schemas.table import HOST, METRIC, TRIAL, Table, flag, integer, moment, number, text
 
 _PHASE = text("phase", "The phase, under the log's own name.")
 

@@ -2,15 +2,15 @@
 
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.base import Finding
-from telemetry_assets.analyses.blocks import Block, Chart, Heading, Text, rows
 from telemetry_assets.analyses.render.display import HOUR, both_ends, host_time, task_columns, task_name
 from telemetry_assets.analyses.render.gpu import MEANS, UTILIZATION, GpuUse
 from telemetry_assets.analyses.render.idle import Idle
 from telemetry_assets.analyses.render.log import Log
-from telemetry_assets.model.catalogue import CATALOGUE
-from telemetry_assets.model.words import amount, count, duration, energy, percent
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.base import Finding
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows
+from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.words import amount, count, duration, energy, percent
 
 _NOTABLE, _SERIOUS = 0.05, 0.10
 _AGE_STEPS = 60

@@ -3,13 +3,13 @@
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.blocks import Block, Chart, Heading, rows
 from telemetry_assets.analyses.render.display import short, trial_column
 from telemetry_assets.analyses.render.gpu import MEANS, MEMORY, POWER, UTILIZATION
 from telemetry_assets.analyses.render.log import Log
-from telemetry_assets.model.catalogue import CATALOGUE
-from telemetry_assets.model.words import amount, count, percent
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, rows
+from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.words import amount, count, percent
 
 _MOST_IMAGES = 6
 # Cells in all the maps of one quantity, which bounds the page. Past it, neighbouring tiles are averaged.

@@ -10,7 +10,7 @@ from os.path import commonprefix
 
 import polars as pl
 
-from telemetry_assets.model.words import count
+from telemetry_assets.words import count
 
 _SERIALS = ("serial", "gpuserial", "gpu_serial")
 _READABLE_PREFIX = 8

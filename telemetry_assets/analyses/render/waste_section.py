@@ -5,9 +5,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.base import Finding
-from telemetry_assets.analyses.blocks import Block, Chart, Heading, Text, rows
 from telemetry_assets.analyses.render.display import (
     HOUR,
     MOST_CHARTS,
@@ -19,7 +16,10 @@ from telemetry_assets.analyses.render.display import (
 )
 from telemetry_assets.analyses.render.idle import Idle
 from telemetry_assets.analyses.render.log import Log
-from telemetry_assets.model.words import count, duration, figure, listing, percent
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.base import Finding
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows
+from telemetry_assets.words import count, duration, figure, listing, percent
 
 # Idle time below the first part of all host time is no finding; from the second it is a warning.
 _NOTABLE, _SERIOUS = 0.005, 0.05

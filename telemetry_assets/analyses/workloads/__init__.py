@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.base import Analysis, NotApplicableError, Result
-from telemetry_assets.analyses.blocks import Block, Chart, Stats, rows
+from telemetry_assets import words
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Result
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Stats, rows
 from telemetry_assets.analyses.workloads import (
     diagnosis,
     explanation,
@@ -28,8 +29,7 @@ from telemetry_assets.analyses.workloads.tables import CLASSIFIER, PREDICTIONS, 
 from telemetry_assets.analyses.workloads.traits import TRAITS, levels
 from telemetry_assets.analyses.workloads.units import trial_facts, units_of
 from telemetry_assets.analyses.workloads.validation import Comparison
-from telemetry_assets.model import words
-from telemetry_assets.stages.experiment import Experiment
+from telemetry_assets.storage.experiment import Experiment
 
 # Every fold must leave two trials of a class to learn from.
 LEAST_TRIALS = 3

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from telemetry_assets.stages.experiment import Experiment
-from telemetry_assets.stages.features import entity_labels
+from telemetry_assets.analyses.shared.features import entity_labels
+from telemetry_assets.storage.experiment import Experiment
 
 QUANTITIES = {
     "lwp_user_percent": "user",

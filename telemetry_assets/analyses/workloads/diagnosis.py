@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from telemetry_assets import words
 from telemetry_assets.analyses.workloads import models
 from telemetry_assets.analyses.workloads.models import Model
 from telemetry_assets.analyses.workloads.traits import TRAITS, levels
 from telemetry_assets.analyses.workloads.units import LEAST_STEPS
-from telemetry_assets.model import words
 
 Facts = Mapping[str, Any]
 

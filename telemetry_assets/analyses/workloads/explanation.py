@@ -7,14 +7,14 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.blocks import Block, Chart, Heading, Text, rows
+from telemetry_assets import words
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows
+from telemetry_assets.analyses.shared.statistics import Z_95
 from telemetry_assets.analyses.workloads import models, rules, validation
 from telemetry_assets.analyses.workloads.models import label
 from telemetry_assets.analyses.workloads.traits import TRAITS, levels
 from telemetry_assets.analyses.workloads.validation import Comparison
-from telemetry_assets.model import words
-from telemetry_assets.stages.statistics import Z_95
 
 MOST_FEATURES = 8
 CORRELATED = 0.8

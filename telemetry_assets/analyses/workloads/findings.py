@@ -5,13 +5,13 @@ from typing import Any, Literal
 
 import polars as pl
 
-from telemetry_assets.analyses.base import Finding, Measure
+from telemetry_assets import words
+from telemetry_assets.analyses.shared.base import Finding, Measure
+from telemetry_assets.analyses.shared.statistics import Z_95
 from telemetry_assets.analyses.workloads import diagnosis
 from telemetry_assets.analyses.workloads.diagnosis import BEHAVIOURS, UNKNOWN
 from telemetry_assets.analyses.workloads.models import MODELS
 from telemetry_assets.analyses.workloads.validation import Comparison, accuracy_interval
-from telemetry_assets.model import words
-from telemetry_assets.stages.statistics import Z_95
 
 Severity = Literal["critical", "warning", "info"]
 SEVERITIES: dict[str, Severity] = {

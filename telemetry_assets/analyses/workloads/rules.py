@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.blocks import Block, Chart, rows
+from telemetry_assets import words
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import Block, Chart, rows
 from telemetry_assets.analyses.workloads import models
 from telemetry_assets.analyses.workloads.traits import TRAITS
 from telemetry_assets.analyses.workloads.validation import Comparison
-from telemetry_assets.model import words
 
 BINS = 30
 

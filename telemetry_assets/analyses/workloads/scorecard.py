@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses import charts
-from telemetry_assets.analyses.blocks import Block, Chart, Heading, Text, rows
+from telemetry_assets import words
+from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows
 from telemetry_assets.analyses.workloads.models import MODELS
 from telemetry_assets.analyses.workloads.validation import Comparison
-from telemetry_assets.model import words
 
 SHARES = ("unit_accuracy", "trial_accuracy", "low", "high", "transfer_accuracy")
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from telemetry_assets.analyses.workloads import models
 from telemetry_assets.analyses.workloads.models import Model
-from telemetry_assets.model.errors import UsageError
+from telemetry_assets.errors import UsageError
 
 FILE = "workload_classifier.skops"
 # Raise it when a feature's formula changes, since a stored model would then misread that feature.

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from telemetry_assets.model import words
+from telemetry_assets import words
 
 
 class Trait(NamedTuple):

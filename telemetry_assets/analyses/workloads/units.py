@@ -5,7 +5,7 @@ import polars as pl
 from telemetry_assets.analyses.workloads.behaviour import trial_behaviour
 from telemetry_assets.analyses.workloads.models import HWT, MEMORY
 from telemetry_assets.analyses.workloads.traits import TRAITS
-from telemetry_assets.stages.experiment import Experiment
+from telemetry_assets.storage.experiment import Experiment
 
 # With fewer steps a start-up cannot be told from an ending.
 LEAST_STEPS = 4

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from telemetry_assets.analyses.shared.statistics import Z_95
 from telemetry_assets.analyses.workloads import models
 from telemetry_assets.analyses.workloads.models import FEATURE_SETS, MODELS, Matrix
 from telemetry_assets.analyses.workloads.traits import TRAITS
-from telemetry_assets.stages.statistics import Z_95
 
 FOLDS = 5
 RESAMPLES = 2000

@@ -14,8 +14,8 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from telemetry_assets.model.settings.home import HomeSettings
-from telemetry_assets.store.home import CONFIG_FILE
+from telemetry_assets.settings.home import HomeSettings
+from telemetry_assets.storage.home import CONFIG_FILE
 
 _REFUSAL = (
     "This request's Host or Origin is not an address of this server. Behind a proxy, or under another name, "

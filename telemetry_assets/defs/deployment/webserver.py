@@ -29,7 +29,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from telemetry_assets.defs.deployment.guard import HostGuard
 from telemetry_assets.report.server import listen, page_at, port_of
-from telemetry_assets.store.home import Home
+from telemetry_assets.storage.home import Home
 
 _LOG_LEVEL = "warning"
 _POLL_MILLISECONDS = 2000

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from telemetry_assets.model.errors import UsageError
+from telemetry_assets.errors import UsageError
 from telemetry_assets.simulate.fleet import dcgm, kueue, layout, scheduler
 from telemetry_assets.simulate.fleet.layout import Scenario
 from telemetry_assets.simulate.fleet.scrapes import Scraper, Series, save

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from telemetry_assets.model.catalogue.gpu import BLANK_INT32
+from telemetry_assets.catalogue.gpu import BLANK_INT32
 from telemetry_assets.simulate.fleet.layout import CARDS_A_NODE, MIG_HALF, Nodegroup
 from telemetry_assets.simulate.fleet.scheduler import WARM_UP, History
 from telemetry_assets.simulate.fleet.scrapes import Scraper, Series

@@ -6,7 +6,7 @@ from polars.testing import assert_frame_equal
 
 from telemetry_assets.analyses import efficiency
 from telemetry_assets.report.comparison import compare
-from telemetry_assets.stages import experiment
+from telemetry_assets.storage import experiment
 from telemetry_assets_tests import support
 from telemetry_assets_tests.analyses.fleet.exports import A10G, Export
 

@@ -2,8 +2,8 @@ import polars as pl
 import pytest
 
 from telemetry_assets.analyses.efficiency.formulas import with_efficiency
-from telemetry_assets.model.gpus import GpuModel, cards_per_unit, find_model
-from telemetry_assets.model.settings import Settings
+from telemetry_assets.catalogue.gpu_models import GpuModel, cards_per_unit, find_model
+from telemetry_assets.settings import Settings
 
 INPUTS = ("utilization_percent", "power_watts", "power_limit_watts", "achievable_tflops")
 MEMORY = ("memory_used_bytes", "memory_free_bytes", "memory_total_bytes")

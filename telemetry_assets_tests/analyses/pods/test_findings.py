@@ -4,7 +4,7 @@ import pytest
 from telemetry_assets.analyses.pods import choice, contention, faults, names
 from telemetry_assets.analyses.pods.machine import size_up
 from telemetry_assets.analyses.pods.scaling import scale
-from telemetry_assets.model.settings.pods import PodSettings
+from telemetry_assets.settings.pods import PodSettings
 from telemetry_assets_tests.analyses.pods.builders import curve, trace, workload
 
 COUNTS = np.array([1, 2, 3, 4, 6])

@@ -10,9 +10,9 @@ from telemetry_assets.analyses.pods.generator import generate
 from telemetry_assets.analyses.pods.loading import load_traces
 from telemetry_assets.analyses.pods.points import group_workloads
 from telemetry_assets.analyses.pods.scaling import scale
-from telemetry_assets.model.settings.pods import PodSettings
+from telemetry_assets.analyses.shared.statistics import autocorrelation
+from telemetry_assets.settings.pods import PodSettings
 from telemetry_assets.simulate import pods
-from telemetry_assets.stages.statistics import autocorrelation
 from telemetry_assets_tests import support
 
 JUDGED = (names.CPU, names.LATENCY, names.POD_THROUGHPUT, names.MEMORY)

@@ -5,7 +5,7 @@ import pytest
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.capacity import shortfalls
 from telemetry_assets.analyses.pods.scaling import scale, scaling_rows
-from telemetry_assets.model.settings.pods import PodSettings
+from telemetry_assets.settings.pods import PodSettings
 from telemetry_assets_tests import support
 from telemetry_assets_tests.analyses.pods.builders import curve, trace, workload
 

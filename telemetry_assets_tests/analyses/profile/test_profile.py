@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from telemetry_assets.analyses.profile import ANALYSIS
-from telemetry_assets.stages.experiment import Experiment
+from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets_tests import support
 
 START = datetime(2025, 1, 6, tzinfo=UTC)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from telemetry_assets.analyses.render.log import read_log
-from telemetry_assets.model.tables import RECORDS
+from telemetry_assets.schemas.tables import RECORDS
 
 START = datetime(2025, 1, 6, 12, tzinfo=UTC)
 

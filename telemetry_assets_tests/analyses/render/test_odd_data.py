@@ -9,9 +9,9 @@ import pytest
 
 from telemetry_assets.analyses import profile, render
 from telemetry_assets.analyses.render.gpu import METRICS
-from telemetry_assets.model import tables
-from telemetry_assets.model.settings import Settings
-from telemetry_assets.stages.experiment import Experiment
+from telemetry_assets.schemas import tables
+from telemetry_assets.settings import Settings
+from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets_tests.analyses.render.farms import at
 
 

@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from telemetry_assets.analyses.workloads import diagnosis, models, stored, validation
 from telemetry_assets.analyses.workloads.traits import TRAITS
 from telemetry_assets.analyses.workloads.units import trial_facts, units_of
-from telemetry_assets.model.errors import UsageError
+from telemetry_assets.errors import UsageError
 from telemetry_assets_tests import support
 from telemetry_assets_tests.analyses.workloads import recordings
 

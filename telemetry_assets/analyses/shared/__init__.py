@@ -1,0 +1,1 @@
+"""What all analyses use: the interface, charts, statistics and integration."""

@@ -1,0 +1,84 @@
+"""Signals of different cadences on one clock, which is always that of the coarser."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from telemetry_assets.signals.traces import GAP_CADENCES, Times, Trace, Values
+
+# A window or interval with less than this share of its readings would be a guess.
+_LEAST_SHARE = 0.5
+
+
+class Windows(NamedTuple):
+    """`values` has a row a signal and a column a window."""
+
+    start: Times
+    values: Values
+
+
+def is_coarser(trace: Trace, other: Trace) -> bool:
+    return (trace.cadence or 0) > GAP_CADENCES * (other.cadence or 0)
+
+
+def middles(trace: Trace) -> Times:
+    """The moment that each reading stands for."""
+    return trace.time if trace.interval is None else trace.time - trace.interval // 2
+
+
+def _bounds(clock: Trace, fine: Trace) -> tuple[Times, Times]:
+    """The range of `fine`'s readings in each interval of `clock`. Between equal cadences that is the nearest."""
+    length = (clock.cadence or 0) if clock.interval is None else clock.interval
+    close = clock.time + min(fine.cadence or 0, clock.cadence or 0) // 2
+    return np.searchsorted(fine.time, close - length, "right"), np.searchsorted(fine.time, close, "right")
+
+
+def means_on(clock: Trace, fine: Trace) -> Values:
+    """The mean of `fine` over the interval that ends at each of `clock`'s times. NaN where too little is known."""
+    if clock is fine or (len(clock) == len(fine) and (clock.time == fine.time).all()):
+        return fine.value
+    first, last = _bounds(clock, fine)
+    readings = last - first
+    sums = np.add.reduceat(np.append(fine.value, 0), np.column_stack([first, last]).ravel())[::2]
+    expected = (clock.cadence or 0) / (fine.cadence or np.inf)
+    return np.where(readings >= max(1, _LEAST_SHARE * expected), sums / readings.clip(1), np.nan)
+
+
+def quantiles_on(clock: Trace, fine: Trace, shares: tuple[float, ...]) -> Values:
+    """Like `means_on`, with a row for each quantile."""
+    first, last = _bounds(clock, fine)
+    readings = last - first
+    starts = np.cumsum(readings) - readings
+    values = fine.value[np.repeat(first - starts, readings) + np.arange(readings.sum())]
+    ordered = values[np.lexsort((values, np.repeat(np.arange(len(clock)), readings)))]
+    if not len(ordered):
+        return np.full((len(shares), len(clock)), np.nan)
+    places = starts + np.array(shares)[:, None] * (readings - 1)
+    return np.where(
+        np.isnan(means_on(clock, fine)), np.nan, np.interp(places, np.arange(len(ordered)), ordered)
+    )
+
+
+def in_windows(time: Times, values: Values, cadence: int, width: int) -> Windows:
+    """Each row's mean in the windows, counted from 1970, that hold at least half of their readings."""
+    number = time // width
+    edges = np.concatenate([[0], (number[1:] != number[:-1]).nonzero()[0] + 1, [len(time)]])
+    firsts = edges[:-1]
+    readings, sums = edges[1:] - firsts, np.add.reduceat(values, firsts, axis=-1)
+    if np.isnan(sums).any():
+        present = ~np.isnan(values)
+        readings = np.add.reduceat(present, firsts, axis=-1, dtype=np.int64)
+        sums = np.add.reduceat(np.where(present, values, 0), firsts, axis=-1)
+    enough = readings >= max(1, _LEAST_SHARE * (width // cadence))
+    return Windows(number[firsts] * width, sums / np.where(enough, readings, np.nan))
+
+
+def in_steps(time: Times, values: Values, step: int, longest_gap: int) -> Values:
+    """Spread columns out to equal steps, with NaN in the gaps. A gap is cut to `longest_gap` steps."""
+    gaps = time[1:] - time[:-1]
+    if gaps.max(initial=0) < GAP_CADENCES * step:
+        return values
+    places = np.concatenate([[0], ((gaps + step // 2) // step).clip(1, longest_gap).cumsum()])
+    spread = np.full((*values.shape[:-1], places[-1] + 1), np.nan)
+    spread[..., places] = values
+    return spread

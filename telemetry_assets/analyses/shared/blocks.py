@@ -1,0 +1,73 @@
+"""The pieces of a report section. Every string is plain text: the report escapes it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from telemetry_assets.catalogue.identity import UNKNOWN
+
+Figure = dict[str, Any]
+
+MOST_ROWS = 200
+
+
+class Heading(msgspec.Struct, tag=True):
+    text: str
+
+
+class Text(msgspec.Struct, tag=True):
+    """A paragraph. Words between backticks are set as code."""
+
+    text: str
+
+
+class Stats(msgspec.Struct, tag=True):
+    """A row of headline figures, by label."""
+
+    figures: dict[str, str]
+
+
+class Chart(msgspec.Struct, tag=True):
+    """`id` is unique in its analysis, and is what a finding's `chart` names.
+
+    `reading` is one computed sentence on what the chart shows. Neighbouring charts that share a `group`
+    show one at a time, chosen by title from a menu.
+    """
+
+    id: str
+    title: str
+    figure: Figure
+    reading: str
+    group: str | None = None
+
+
+class Rows(msgspec.Struct, tag=True):
+    """A table that sorts and downloads. Build it with `rows`."""
+
+    title: str
+    header: list[str]
+    cells: list[list[Any]]
+    total: int
+    note: str
+
+
+Block = Heading | Text | Stats | Chart | Rows
+
+
+def rows(title: str, frame: pl.DataFrame, columns: Mapping[str, str], note: str = "") -> Rows:
+    """The first rows of a frame, so sort what matters to the top. `columns` maps names to headers with units."""
+    shown = frame.head(MOST_ROWS).select(*columns)
+    shown = shown.with_columns(pl.col(pl.Datetime).dt.strftime("%Y-%m-%d %H:%M:%S"))
+    return Rows(title, list(columns.values()), [list(row) for row in shown.rows()], frame.height, note)
+
+
+def filled_rows(title: str, frame: pl.DataFrame, columns: Mapping[str, str], note: str = "") -> Rows:
+    """Like `rows`, without those columns after the first that the data cannot fill."""
+    filled = {
+        name: header
+        for index, (name, header) in enumerate(columns.items())
+        if not index or frame[name].cast(pl.String).replace(UNKNOWN, None).count()
+    }
+    return rows(title, frame, filled, note)

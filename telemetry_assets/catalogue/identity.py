@@ -1,0 +1,130 @@
+"""Which entity a series is about, read from its labels. Label names here are `folded`."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import translate
+from ipaddress import ip_address
+from typing import NamedTuple
+
+from telemetry_assets.catalogue.metric import Kind, Labels, RawSeries
+
+UNKNOWN = "unknown"
+
+# Each role's labels, best first. The `label_names` setting maps a site's own label onto a role.
+ROLES: dict[str, tuple[str, ...]] = {
+    "host": (
+        *("host", "hostname", "host_name", "exported_node", "node", "nodename", "node_name"),
+        *("kubernetes_node", "kubernetes_io_hostname", "machine", "server", "entity"),
+        *("exported_instance", "instance"),
+    ),
+    "cluster": ("cluster", "cluster_name", "k8s_cluster_name", "k8s_cluster"),
+    "namespace": ("exported_namespace", "container_namespace", "pod_namespace", "namespace"),
+    "pod": ("exported_pod", "pod_name", "kubernetes_pod_name", "pod"),
+    "gpu_uuid": ("gpu_uuid", "gpuuuid", "uuid"),
+    "gpu": ("gpu", "gpu_index", "gpu_id", "index", "pci_bus_id", "bus_id", "gpuserial", "serial"),
+    "gpu_model": ("gpu_model", "modelname", "model_name", "gpu_name", "model", "name"),
+    "cpu": ("cpu",),
+    "thread": ("tid",),
+    "device": ("device", "interface", "disk"),
+    "service": ("workload", "application", "app", "deployment", "service"),
+    "queue": ("queue", "cluster_queue", "queue_name"),
+    "nodegroup": ("nodegroup", "node_group", "nodepool", "node_pool"),
+    "site": ("site", "zone", "region"),
+}
+
+# These say who scraped a series, not what it measures.
+SCRAPE_LABELS = frozenset(
+    {"replica", "prometheus_replica", "prometheus", "replica_role", "receive_replica", "rule_replica"}
+    | {"endpoint", "metrics_path"}
+)
+
+_EXPORTER = re.compile(r"exporter|kepler|scaphandre|kube-state-metrics|kueue-controller|dcgm")
+_WITH_PORT = re.compile(r"(?:\w+://)?(?:\[(?P<v6>[^\]]+)\]|(?P<name>[^:/]+))(?::\d+(?:/.*)?|/)?")
+
+
+class Identity(NamedTuple):
+    """`scope` is put before the name only where two entities of one kind would otherwise share it."""
+
+    kind: Kind
+    name: str
+    scope: str | None
+
+
+def role(labels: Labels, name: str) -> str | None:
+    """The value of the best label that plays a role."""
+    return next((labels[label] for label in ROLES[name] if labels.get(label)), None)
+
+
+def without_port(address: str) -> str:
+    match = _WITH_PORT.fullmatch(address.strip())
+    return (match["v6"] or match["name"]) if match else address.strip()
+
+
+def is_address(host: str) -> bool:
+    try:
+        ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+def host_of(labels: Labels) -> str:
+    return without_port(role(labels, "host") or UNKNOWN)
+
+
+def host_wanted(host: str, patterns: Sequence[str]) -> bool:
+    """Whether a host filter keeps a host. What names no host is always kept."""
+    return (
+        not patterns or host == UNKNOWN or any(re.match(translate(without_port(p)), host) for p in patterns)
+    )
+
+
+def workload_pod(labels: Labels) -> str | None:
+    """The pod that a series is about, which is not the exporter that reported it."""
+    stated = any(labels.get(label) for label in ROLES["pod"] if label != "pod")
+    pod = role(labels, "pod")
+    return pod if pod and (stated or not _EXPORTER.search(pod)) else None
+
+
+def kind_of(raw: RawSeries) -> Kind:
+    """The kind of entity behind a metric that the catalogue does not know."""
+    name, labels = raw.name.casefold(), raw.labels
+    if name.startswith(("node_", "kepler_node_", "machine_", "kube_node_")):
+        return "node"
+    uuid = role(labels, "gpu_uuid") or ""
+    if name.startswith("dcgm_") or uuid.startswith("GPU-") or "gpu" in labels or raw.format == "nvidia_smi":
+        return "gpu"
+    if "tid" in labels:
+        return "lwp"
+    if role(labels, "queue"):
+        return "queue"
+    if workload_pod(labels):
+        return "pod"
+    return "nodegroup" if role(labels, "nodegroup") and not role(labels, "host") else "node"
+
+
+def identify(kind: Kind, labels: Labels, host: str) -> Identity:
+    """Name the entity of a kind that the labels point to."""
+    cluster = role(labels, "cluster")
+    match kind:
+        case "node":
+            return Identity(kind, host, cluster)
+        case "gpu":
+            uuid = role(labels, "gpu_uuid")
+            # Anonymized exports give every card one UUID, so the host still tells them apart.
+            if uuid:
+                return Identity(kind, uuid, host if not uuid.strip("GPU-0") else None)
+            return Identity(kind, f"{host}/gpu{role(labels, 'gpu') or 0}", cluster)
+        case "hwt":
+            return Identity(kind, f"{host}/cpu{role(labels, 'cpu') or UNKNOWN}", cluster)
+        case "lwp":
+            return Identity(kind, f"{host}/{role(labels, 'thread') or UNKNOWN}", cluster)
+        case "device":
+            return Identity(kind, f"{host}/{role(labels, 'device') or 'all'}", cluster)
+        case "pod":
+            scope = "/".join(filter(None, (cluster, role(labels, "namespace"))))
+            return Identity(kind, role(labels, "pod") or UNKNOWN, scope or None)
+        case "queue" | "nodegroup":
+            return Identity(kind, role(labels, kind) or UNKNOWN, cluster)
+        case "service" | "site":
+            return Identity(kind, role(labels, kind) or kind, cluster)

@@ -1,0 +1,59 @@
+"""Tell a webhook of a failed run or of failed checks, once for each input."""
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import requests
+
+from telemetry_assets.report.server import url_of
+from telemetry_assets.storage import state
+from telemetry_assets.storage.home import Home
+
+_TIMEOUT_SECONDS = 10
+_log = logging.getLogger(__name__)
+
+
+def webhook_of(home: Home) -> str | None:
+    return os.environ.get("TELEMETRY_WEBHOOK_URL") or home.config.webhook
+
+
+def post(home: Home, message: Mapping[str, Any]) -> bool:
+    """Return whether it arrived. The address is often a secret, so it is never logged."""
+    if not (url := webhook_of(home)):
+        return False
+    try:
+        requests.post(url, json=message, timeout=_TIMEOUT_SECONDS).raise_for_status()
+    except requests.RequestException as error:
+        cause = f"HTTP {error.response.status_code}" if error.response is not None else type(error).__name__
+        _log.warning("The webhook was not notified (%s). The next run will try again.", cause)
+        return False
+    return True
+
+
+def notify(
+    home: Home, name: str, event: Literal["run_failed", "checks_failed"], problems: Mapping[str, str]
+) -> None:
+    """`problems` has what failed and why. None at all ends the alarm, so that a relapse is told again."""
+    if not webhook_of(home):
+        return
+    record = state.read(home, name)
+    about = sorted(problems) if event == "checks_failed" else []
+    key = f"{record.fingerprint} {event} {' '.join(about)}" if problems else None
+    if key == record.notified:
+        return
+    text = f"{name}: {event.replace('_', ' ')}. " + " ".join(
+        f"{what}: {why}" for what, why in problems.items()
+    )
+    # Chat services read <...> as a mention or a link.
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    message = {
+        "event": event,
+        "experiment": name,
+        "text": text,
+        "problems": problems,
+        "report": url_of(home, name),
+    }
+    if not problems or post(home, message):
+        state.update(home, name, notified=key)

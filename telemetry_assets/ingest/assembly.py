@@ -1,0 +1,288 @@
+"""The first step: an experiment's files into the input tables, with every record accounted for."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+import polars as pl
+
+from telemetry_assets import words
+from telemetry_assets.errors import TelemetryError
+from telemetry_assets.ingest.cache import Piece, load_pieces, parse_files
+from telemetry_assets.ingest.file_hosts import with_hosts
+from telemetry_assets.ingest.ledger import FATES, Ledger
+from telemetry_assets.ingest.limits import refuse_large_grid
+from telemetry_assets.ingest.parsed import FRAMES, NO_ZONE, Parsed
+from telemetry_assets.ingest.scrape_times import COPIED, Scrape, Timing, time_scrapes
+from telemetry_assets.ingest.scrapes import CONFLICT, Readings, ScrapeBuilder
+from telemetry_assets.ingest.settings import settings_of
+from telemetry_assets.ingest.spans import build_records, build_spans
+from telemetry_assets.ingest.trials import trial_table, trials_of
+from telemetry_assets.pipeline.lifecycle import begin
+from telemetry_assets.pipeline.step import INGEST, BlockedError, Job, Outcome
+from telemetry_assets.schemas import quality, tables
+from telemetry_assets.schemas.table import UTC_TIME, SchemaError
+from telemetry_assets.settings import Settings
+from telemetry_assets.signals.checks import input_checks, input_notes
+from telemetry_assets.signals.clocks import UNZONED, ZONED
+from telemetry_assets.storage import inputs
+
+_SCRAPE_TIMES = "scrape_times.json"
+# With fewer of a file's records in conflict, a clock has stuttered. With more, a whole series may be lost.
+_MAX_CONFLICT_SHARE = 0.1
+
+
+class _Files:
+    """The pieces of an experiment's files, numbered by file and sorted into trials."""
+
+    def __init__(self, pieces: Sequence[Piece], settings: Settings, known_times: Mapping[str, int]) -> None:
+        self.numbers = {name: number for number, name in enumerate(sorted({p.parsed.file for p in pieces}))}
+        read = sorted({piece.parsed.file for piece in pieces if piece.parsed.status != "ignored"})
+        self.trials = trials_of(read, settings)
+        self.ledger = Ledger()
+        self.timing = self._timing(pieces, settings, known_times)
+        self.unplaced = {p.parsed.file for p in pieces if p.untimed and not self._time_of(p)}
+        self.pieces = [_skipped(p, COPIED) if p.parsed.file in self.unplaced else p for p in pieces]
+        self.unzoned = {piece.parsed.file for piece in pieces if NO_ZONE in piece.parsed.notes}
+
+    def _clock(self, file: str) -> pl.Expr:
+        return pl.lit(UNZONED if file in self.unzoned else ZONED)
+
+    def _timing(self, pieces: Sequence[Piece], settings: Settings, known: Mapping[str, int]) -> Timing:
+        untimed = defaultdict(list)
+        for piece in pieces:
+            if piece.untimed and not piece.snapshot:
+                untimed[piece.parsed.file].append(piece)
+        scrapes = []
+        for file, own in untimed.items():
+            place = pl.lit(f"{self.trials[file]}\n{settings.for_file(file).host}")
+            series = pl.concat(piece.parsed.series for piece in own)
+            numbers = series.select(pl.struct("name", "labels", place=place).hash()).to_series()
+            modified = round(own[0].origin.stat().st_mtime * 1e6)
+            scrapes.append(Scrape(file, "".join(piece.untimed or "" for piece in own), modified, numbers))
+        return time_scrapes(scrapes, {p.parsed.file: p.snapshot for p in pieces if p.snapshot}, known)
+
+    def _time_of(self, piece: Piece) -> int | None:
+        """The time of a piece's readings that state none."""
+        return piece.snapshot or self.timing.times.get(piece.parsed.file)
+
+    def gather(self, content: str) -> pl.DataFrame:
+        """One of the readers' frames from all files, with `file` and `trial`."""
+        frames = [
+            FRAMES[content]
+            .to_frame()
+            .with_columns(file=pl.lit(0, pl.UInt32), trial=pl.lit(""), clock=pl.lit(""))
+            .clear()
+        ]
+        for parsed in (piece.parsed for piece in self.pieces):
+            if (frame := getattr(parsed, content)).height:
+                file, trial = (
+                    pl.lit(self.numbers[parsed.file], pl.UInt32),
+                    pl.lit(self.trials.get(parsed.file), pl.String),
+                )
+                frames.append(frame.with_columns(file=file, trial=trial, clock=self._clock(parsed.file)))
+        gathered = pl.concat(frames)
+        self.ledger.count("records", gathered)
+        return gathered
+
+    def readings(self) -> Iterator[Readings]:
+        for piece in self.pieces:
+            if piece.samples:
+                parsed, number = piece.parsed, self.numbers[piece.parsed.file]
+                self.ledger.counts["records"][number] += int(parsed.series["samples"].sum())
+                series = parsed.series.with_columns(
+                    trial=pl.lit(self.trials[parsed.file]),
+                    format=pl.lit(parsed.format, pl.String),
+                    clock=self._clock(parsed.file),
+                )
+                yield Readings(number, series, partial(self._samples, piece))
+
+    def _samples(self, piece: Piece) -> pl.DataFrame:
+        assert piece.samples
+        samples = pl.read_ipc(piece.samples.read_bytes())
+        if not piece.untimed:
+            return samples
+        return samples.with_columns(pl.col("time").fill_null(pl.lit(self._time_of(piece)).cast(UTC_TIME)))
+
+    def table(self) -> pl.DataFrame:
+        rows: dict[str, dict[str, object]] = {}
+        lacks: dict[str, dict[str, None]] = defaultdict(dict)
+        for parsed in (piece.parsed for piece in self.pieces):
+            if parsed.file not in rows or parsed.status == "skipped":
+                counts: dict[str, object] = {
+                    fate: self.ledger.counts[fate][self.numbers[parsed.file]] for fate in FATES
+                }
+                facts: dict[str, object] = {
+                    "format": parsed.format,
+                    "status": parsed.status,
+                    "reason": parsed.reason,
+                }
+                rows[parsed.file] = {
+                    "file": parsed.file,
+                    "trial": self.trials.get(parsed.file),
+                    **facts,
+                    **counts,
+                }
+            for note in parsed.notes:
+                if note.check == "complete_input":
+                    lacks[parsed.file][note.detail] = None
+        for file, detail in self._conflicts().items():
+            lacks[file][detail] = None
+        for file, details in lacks.items():
+            rows[file]["incomplete"] = "\n".join(details)
+        return tables.FILES.from_rows(rows.values()).sort("file")
+
+    def rejects(self) -> pl.DataFrame:
+        names = pl.Series(list(self.numbers), dtype=pl.String)
+        trials = pl.Series([self.trials.get(name) for name in self.numbers], dtype=pl.String)
+        rejects = self.ledger.rejects
+        return rejects.with_columns(file=names.gather(rejects["file"]), trial=trials.gather(rejects["file"]))
+
+    def notes(self) -> dict[str, list[str]]:
+        """The readers' doubts by check, with one entry for all the files that share a doubt."""
+        sharing: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        for parsed in (piece.parsed for piece in self.pieces):
+            for note in parsed.notes:
+                sharing[note][parsed.file] = None
+        notes = defaultdict(list)
+        for (check, detail), names in sharing.items():
+            notes[check].append(f"{words.listing(list(names), most=1)}: {detail}")
+        conflicts = [f"{file}: {detail}" for file, detail in self._conflicts().items()]
+        for check, more in (("clocks", self.timing.notes), ("complete_input", conflicts)):
+            if more:
+                notes[check] += more
+        return dict(notes)
+
+    def _conflicts(self) -> dict[str, str]:
+        names, records = list(self.numbers), self.ledger.counts["records"]
+        conflicts = self.ledger.rejects.filter(cause=CONFLICT)["file"].value_counts().sort("file")
+        return {
+            names[
+                file
+            ]: f"{count:,} of its {records[file]:,} records give a series a second value at one time, "
+            "and only the lowest is kept. Add the column that tells them apart, or name it in table.labels."
+            for file, count in conflicts.iter_rows()
+            if count > _MAX_CONFLICT_SHARE * records[file]
+        }
+
+    def trial_labels(self) -> dict[str, dict[str, str]]:
+        stated: dict[str, dict[str, str]] = defaultdict(dict)
+        filled = {
+            self.trials[name] for name, number in self.numbers.items() if self.ledger.counts["stored"][number]
+        }
+        for parsed in (piece.parsed for piece in self.pieces):
+            if (trial := self.trials.get(parsed.file)) in filled:
+                stated[str(trial)] |= parsed.trial_labels
+        return stated
+
+
+def _skipped(piece: Piece, reason: str) -> Piece:
+    parsed = Parsed(file=piece.parsed.file, format=piece.parsed.format, status="skipped", reason=reason)
+    return replace(piece, parsed=parsed, samples=None)
+
+
+def _known_times(job: Job) -> dict[str, int]:
+    """The times that earlier runs gave to scrapes without any. They lie with the tables, so a copy keeps them."""
+    with suppress(msgspec.DecodeError):
+        stored = job.home.warehouse.read_file(job.name, _SCRAPE_TIMES)
+        return msgspec.json.decode(stored or b"{}", type=dict[str, int])
+    return {}
+
+
+def _refuse_lost_times(job: Job, found: _Files) -> None:
+    """Where only the stored tables still have the times of some scrapes, those tables must stay."""
+    if not found.unplaced:
+        return
+    try:
+        stored = job.home.warehouse.scan(tables.FILES.name, job.name).filter(pl.col("stored") > 0).collect()
+    except (TelemetryError, pl.exceptions.PolarsError):
+        return
+    if lost := sorted(found.unplaced.intersection(stored["file"])):
+        raise BlockedError(quality.READABLE.failed(f"{lost[0]}: {COPIED} The stored results stand.", lost))
+
+
+def _unreadable(found: _Files, place: str) -> BlockedError:
+    first_reject = {
+        file: f"line {line}: {reason}" for file, line, reason, *_ in found.rejects().reverse().iter_rows()
+    }
+    doubts = {
+        piece.parsed.file: note.detail
+        for piece in found.pieces
+        for note in piece.parsed.notes
+        if note.check == "complete_input"
+    }
+    causes = []
+    for row in found.table().sort(pl.col("status") == "ignored", "file").iter_rows(named=True):
+        filtered = "the filter settings leave out all of it" if row["filtered"] else None
+        cause = row["reason"] or filtered or first_reject.get(row["file"]) or doubts.get(row["file"])
+        causes.append(f"{row['file']}: {(cause or 'it holds no readings').rstrip('.')}.")
+    more = f" ({len(causes) - 3:,} more files.)" if len(causes) > 3 else ""
+    detail = f"Nothing in {place} could be read. {' '.join(causes[:3]) or 'It holds no data files.'}{more}"
+    return BlockedError(quality.READABLE.failed(detail, causes))
+
+
+def _write(job: Job, found: _Files, settings: Settings, fingerprint: str, place: str) -> Outcome:
+    warehouse, ledger = job.home.warehouse, found.ledger
+    _refuse_lost_times(job, found)
+    ledger.reject(found.gather("rejects"), pl.repeat(True, pl.len()), pl.col("reason"))
+    spans, unpaired = build_spans(found.gather("events"), found.gather("jobs"), ledger, settings)
+    records = pl.concat([build_records(found.gather("records"), ledger), unpaired], how="diagonal")
+    readings, assumed = with_hosts(list(found.readings()), list(found.numbers), settings)
+    with job.scratch() as scratch:
+        scrapes = ScrapeBuilder(readings, ledger, settings, scratch)
+
+        def batches() -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+            yield from scrapes
+            # Raised before the first table is replaced, so that the last good ones all stay.
+            if not ledger.counts["stored"].total():
+                raise _unreadable(found, place)
+            refuse_large_grid(scrapes.series, settings)
+            if found.timing.known:
+                warehouse.write_file(job.name, _SCRAPE_TIMES, msgspec.json.encode(found.timing.known))
+
+        rows = {
+            "raw_scrapes": warehouse.write_readings(
+                tables.RAW_SCRAPES, job.name, batches(), "raw_series", fingerprint
+            )
+        }
+    series, files, rejects, notes = scrapes.series, found.table(), found.rejects(), found.notes()
+    if assumed:
+        notes["assumptions"] = [*assumed, *notes.get("assumptions", ())]
+    extents = pl.concat(
+        frame.select("trial", "start", "stop") for frame in (series.filter(~pl.col("ambient")), spans)
+    )
+    for table, frame in (
+        (tables.RAW_SERIES, series),
+        (tables.SPANS, spans),
+        (tables.RECORDS, records),
+        (tables.TRIALS, trial_table(found.trial_labels(), extents, settings)),
+        (tables.FILES, files),
+        (tables.REJECTS, rejects),
+    ):
+        rows[table.name] = warehouse.write(table, job.name, frame, fingerprint)
+    checks = input_checks(files, rejects, series, notes, settings)
+    stored_settings = settings.model_dump_json(exclude_unset=True)
+    return Outcome(fingerprint, rows, checks, notes=notes | input_notes(rejects), settings=stored_settings)
+
+
+def ingest(job: Job) -> Outcome:
+    source = inputs.find(job.home, job.name)
+    if source is None or not source.path.exists():
+        place = source.path if source else job.home.landing / job.name
+        raise BlockedError(quality.READABLE.failed(f"{place} does not exist, so there is nothing to read."))
+    listed = inputs.list_files(job.home, source)
+    fingerprint = inputs.fingerprint(job.home, source, listed)
+    begin(job, fingerprint)
+    settings = settings_of(job.home, source)
+    try:
+        pieces = load_pieces(parse_files(source, listed, settings, job.home.cache(job.name), job.progress))
+        job.progress("checking")
+        return job.save(
+            INGEST,
+            _write(job, _Files(pieces, settings, _known_times(job)), settings, fingerprint, str(source.path)),
+        )
+    except SchemaError as error:
+        raise BlockedError(quality.SCHEMA.failed(str(error))) from error

@@ -1,0 +1,1 @@
+"""Archives and text: from the bytes of a file to documents."""

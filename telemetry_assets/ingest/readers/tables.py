@@ -1,0 +1,205 @@
+"""Any table of readings, long (a value a row) or wide (a metric a column)."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from telemetry_assets.catalogue.identity import ROLES
+from telemetry_assets.catalogue.metric import folded
+from telemetry_assets.errors import UnreadableError
+from telemetry_assets.ingest.parsed import Parsed
+from telemetry_assets.ingest.readers.reader import TableReader
+from telemetry_assets.ingest.tabular.columns import find_roles
+from telemetry_assets.ingest.tabular.headers import Header, key_of, split_unit, unit_in_name, words_of
+from telemetry_assets.ingest.tabular.numbers import Numbers, common_unit, rescaled, split_numbers
+from telemetry_assets.ingest.tabular.roles import Roles
+from telemetry_assets.ingest.tabular.series import Column, name_from_file, readings
+from telemetry_assets.ingest.tabular.sheet import Sheet
+from telemetry_assets.units import parse_unit
+from telemetry_assets.words import listing
+
+_ROLE_LABELS = {key_of(label): label for labels in ROLES.values() for label in reversed(labels)}
+_ENTITY_KEYS = frozenset(
+    key_of(label)
+    for role in ("host", "pod", "gpu_uuid", "gpu", "cpu", "thread", "queue", "nodegroup", "site")
+    for label in ROLES[role]
+)
+_HOST_KEYS = frozenset(map(key_of, ROLES["host"]))
+_MACHINE_WORDS = frozenset(
+    {"host", "node", "machine", "server", "computer", "box", "system", "instance", "vm"}
+)
+# Rows that differ in these are parts of one machine, and may overlap.
+_PART = re.compile(
+    r"domain|zone|mode|component|type|kind|part|channel|sensor|phase|rail|socket|core|quantile|^le$|label|tag"
+    r"|package|pkg|dram|psys|platform|total|cpu|gpu|mem|user|idle|disk|interface",
+    re.IGNORECASE,
+)
+_HOST_HEADER = re.compile(
+    r"[\w.-]+:\d{2,5}|(node|host|server|nid|worker|cn)[-_]?\d+(\.[\w.-]+)?", re.IGNORECASE
+)
+_APART = "\x1f"
+
+
+def read_table(
+    sheet: Sheet,
+    *,
+    name: str | None = None,
+    title: str | None = None,
+    labels: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    fixed_labels: Mapping[str, str] | None = None,
+) -> Parsed:
+    """Read a table by its settings, these hints, and what its columns hold.
+
+    name: the metric of a `value` column. labels, ignore: columns, which need not exist.
+    title: stands in for the file's name, as the metric of readings that name none.
+    fixed_labels: labels for every series, where no column has that name.
+    """
+    if not sheet.headed:
+        raise UnreadableError(
+            "The table has no header row. Add one, or list its column names as table.header in experiment.toml."
+        )
+    roles = find_roles(sheet, labels, ignore, long_name=name is not None)
+    if not roles.value and not roles.values:
+        raise UnreadableError(
+            f"None of its columns ({listing([header.name[:40] for header in sheet.headers], 6)}) holds readings. "
+            "If one does, list it in table.values in experiment.toml."
+        )
+    host = _host_column(sheet, roles, guess=name is None and not (fixed_labels or {}).keys() - {"panel"})
+    for header in roles.labels:
+        if header.key in _HOST_KEYS or header == host:
+            sheet = sheet.without_totals(header)
+    fixed = {
+        label: pl.Series([value]).new_from_index(0, sheet.height)
+        for label, value in (fixed_labels or {}).items()
+    }
+    label_cells = fixed | _labels(sheet, roles, host)
+    times = sheet.times(roles.time, by=[*roles.labels, *filter(None, [roles.metric])])
+    title = name or title or name_from_file(sheet.document)
+    columns = _wide_columns(sheet, roles.values, title)
+    if roles.value:
+        columns.insert(0, _long_column(sheet, roles, roles.value, title))
+    return readings(sheet, times, label_cells, columns)
+
+
+def _host_column(sheet: Sheet, roles: Roles, guess: bool) -> Header | None:
+    """The column that names the machine under a name which would not say so."""
+    if "host column" not in sheet.memory:
+        stated = sheet.find(sheet.document.options.entity)
+        sheet.memory["host column"] = stated or (_guess_host(sheet, roles) if guess else None)
+    return sheet.memory["host column"]
+
+
+def _labels(sheet: Sheet, roles: Roles, host: Header | None) -> dict[str, pl.Series]:
+    """Labels keep their header's name, except that the one which names the machine becomes `host`."""
+    labels = {}
+    for header in sorted(roles.labels, key=lambda header: header == host):
+        label = header.name
+        if header == host and (header.key not in _ENTITY_KEYS or header.key in _HOST_KEYS):
+            label = "host"
+        elif folded(label) not in _ROLE_LABELS.values():
+            label = _ROLE_LABELS.get(header.key, label)
+        labels[label] = sheet.label(header)
+    return labels
+
+
+def _guess_host(sheet: Sheet, roles: Roles) -> Header | None:
+    keys = {header.key for header in roles.labels}
+    if sheet.settings.label_names or keys & _HOST_KEYS:
+        return None
+    for header in roles.labels:
+        words = set(words_of(header.name)) - {"id", "name", "no", "number", "fqdn"}
+        if words and words <= _MACHINE_WORDS | {"compute", "worker", "source"} and words & _MACHINE_WORDS:
+            return header
+    varying = [header for header in roles.labels if sheet.label(header).drop_nulls().n_unique() > 1]
+    if keys & _ENTITY_KEYS or len(varying) != 1 or _PART.search(varying[0].name):
+        return None
+    if any(map(_PART.match, sheet.examples(varying[0], 50))):
+        return None
+    sheet.document.note(
+        "assumptions",
+        f'Column "{varying[0].name}" is read as naming the machine. Set table.entity in experiment.toml to confirm it.',
+    )
+    return varying[0]
+
+
+def _set_unit(sheet: Sheet, name: str) -> str | None:
+    units = sheet.document.options.units
+    return next(
+        (unit for column, unit in units.items() if key_of(split_unit(column)[0]) == key_of(name)), None
+    )
+
+
+def _implied_unit(sheet: Sheet, name: str) -> str | None:
+    """A name's suffix is a weaker word than the `metrics` setting, which is applied later."""
+    told = any(
+        key_of(column) == key_of(name) and mapping.unit for column, mapping in sheet.settings.metrics.items()
+    )
+    return None if told else unit_in_name(name)
+
+
+def _wide_columns(sheet: Sheet, headers: list[Header], title: str) -> list[Column]:
+    """Where every column is named after a machine, the metric is what the file is named after."""
+    by_host = all(_HOST_HEADER.fullmatch(header.name) for header in headers)
+    columns = []
+    for header in headers:
+        metric = title if by_host else header.name
+        numbers = sheet.numbers(replace(header, unit=_set_unit(sheet, metric) or header.unit))
+        unit = numbers.unit or _implied_unit(sheet, metric)
+        name = f'{title}{{instance="{header.name}"}}' if by_host else metric
+        name = title + name if name.startswith("{") and "__name__" not in name else name
+        columns.append(Column(name, numbers._replace(unit=unit)))
+        if header.name.startswith(f"{header.text} #"):
+            sheet.document.note(
+                "assumptions", f'Two columns are named "{header.text}". The later is read as "{header.name}".'
+            )
+    return columns
+
+
+def _long_column(sheet: Sheet, roles: Roles, value: Header, title: str) -> Column:
+    """Each metric of a long table has its own unit: in a column, in its cells or in its name."""
+    values, written, bad = split_numbers(sheet.raw(value), sheet.document, sheet.marks)
+    set_unit = _set_unit(sheet, value.name)
+    if roles.metric is None and roles.unit is None and written is None:
+        unit = _set_unit(sheet, title) or set_unit or value.unit or _implied_unit(sheet, title)
+        return Column(title, Numbers(values, unit, bad), required=True)
+    names = sheet.text(roles.metric) if roles.metric else pl.Series([title]).new_from_index(0, sheet.height)
+    keys = names
+    if roles.unit:
+        stated = sheet.label(roles.unit).fill_null("")
+        written = stated if written is None else written.zip_with(written != "", stated)
+    if written is not None:
+        keys = names + _APART + written
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for key, rows in (
+        keys.filter(values.is_not_null()).drop_nulls().alias("key").value_counts().sort("key").rows()
+    ):
+        metric, _, spelling = key.partition(_APART)
+        spellings[metric][spelling] = rows
+    factors: dict[str, float] = {}
+    bare, units = {}, {}
+    for metric, seen in spellings.items():
+        bare[metric], in_name = split_unit(metric)
+        known = _set_unit(sheet, bare[metric]) or set_unit or in_name or value.unit
+        known = known or sheet.memory.get(("metric unit", metric))
+        unit, own = common_unit(seen, known)
+        if roles.unit and not any(map(parse_unit, seen)):
+            own = dict.fromkeys(seen, 1.0)
+        sheet.memory["metric unit", metric] = unit
+        units[metric] = unit or _implied_unit(sheet, bare[metric])
+        factors |= {f"{metric}{_APART}{spelling}": factor for spelling, factor in own.items()}
+    if written is not None:
+        converted = rescaled(values, keys, factors)
+        values, bad = converted, bad | (converted.is_null() & values.is_not_null())
+    unit_cells = (
+        names.replace_strict(units, default=None, return_dtype=pl.String) if any(units.values()) else None
+    )
+    if any(metric != short for metric, short in bare.items()):
+        names = names.replace(bare)
+    return Column(names, Numbers(values, None, bad), units=unit_cells, required=True)
+
+
+READERS = (TableReader("table", lambda sheet: True, read_table),)

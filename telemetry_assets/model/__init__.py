@@ -1,1 +1,0 @@
-"""What the product knows before it sees data: metrics, tables, settings and entities."""

@@ -1,0 +1,220 @@
+"""One request to Prometheus' HTTP API: retried while that may help, else failed with its cause."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from time import sleep
+from typing import Any, Generic, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+import requests
+
+from telemetry_assets.errors import TelemetryError
+from telemetry_assets.prometheus import credentials
+from telemetry_assets.settings.pull import PullSettings
+from telemetry_assets.words import count, duration
+
+CONNECT_SECONDS = 10
+FIRST_WAIT_SECONDS = 0.5
+LONGEST_WAIT_SECONDS = 120
+# A server that stays partial would otherwise hold up every request of a window for the whole backoff.
+PARTIAL_RETRIES = 1
+# Proxies refuse long addresses, and some refuse POST, so POST is for long queries alone.
+LONGEST_GET = 4000
+# Decoded, a reply takes about ten times its size in memory.
+LARGEST_REPLY_BYTES = 128 * 2**20
+
+# How Prometheus, Thanos, Mimir and VictoriaMetrics say that a shorter range may pass.
+_OVER_A_LIMIT = re.compile(
+    r"too many (samples|points|chunks)|exceeded maximum resolution|query timed out|cannot select more than"
+    r"|exceed(s|ed) .{0,60}limit|limit \d+ violated|err-mimir-max-|timeout exceeded|larger than max",
+    re.IGNORECASE,
+)
+# Prometheus' advice on a query's wording, which says nothing of missing data.
+_ADVICE = ("PromQL info:", "PromQL warning:")
+
+Data = TypeVar("Data")
+
+
+class TooLargeError(TelemetryError):
+    """The request is over a limit. A shorter range may pass."""
+
+
+class RefusedError(TelemetryError):
+    """The server understood that the request is one that it will never answer."""
+
+
+class _PassingError(Exception):
+    """A failure that may be gone in a moment."""
+
+    def __init__(self, cause: str, wait_seconds: float = 0.0) -> None:
+        super().__init__(cause)
+        self.wait_seconds = wait_seconds
+
+
+class Series(msgspec.Struct, gc=False):
+    metric: dict[str, str]
+    values: list[tuple[float, str]] = []
+
+
+class Matrix(msgspec.Struct, rename="camel"):
+    result_type: str
+    result: list[Series] | None
+
+
+class Reply(msgspec.Struct, Generic[Data], rename="camel", omit_defaults=True):
+    """`warnings` holds the reasons why data may be missing."""
+
+    status: str
+    data: Data
+    warnings: list[str] | None = None
+    is_partial: bool = False
+
+
+class Client:
+    def __init__(self, settings: PullSettings, say: Callable[[str], None]) -> None:
+        self._settings = settings
+        self._say = say
+        self._credentials = credentials.from_environment()
+        self._session = requests.Session()
+        self._session.headers.update(self._credentials.headers)
+        if "Authorization" in self._credentials.headers:
+            # Left unset, an entry in ~/.netrc would replace our header.
+            self._session.auth = lambda request: request
+
+    def close(self) -> None:
+        self._session.close()
+
+    def ask(self, endpoint: str, parameters: dict[str, str], shape: type[Reply[Data]]) -> Reply[Data]:
+        attempt = 0
+        while True:
+            wait = FIRST_WAIT_SECONDS * 2 ** min(attempt, 10)
+            try:
+                reply = self._decoded(self._body(endpoint, parameters), shape)
+                if not reply.warnings or attempt >= min(PARTIAL_RETRIES, self._settings.retries):
+                    return reply
+                cause = "sent a partial reply"
+            except _PassingError as error:
+                if attempt >= self._settings.retries:
+                    tries = count(attempt + 1, "try", "tries")
+                    raise TelemetryError(f"{self._settings.url} {error}. Gave up after {tries}.") from None
+                cause, wait = str(error), max(wait, error.wait_seconds)
+            wait = min(wait, LONGEST_WAIT_SECONDS)
+            self._say(f"{self._settings.url} {cause}. Asking again in {duration(wait)}.")
+            sleep(wait)
+            attempt += 1
+
+    def _body(self, endpoint: str, parameters: dict[str, str]) -> bytes:
+        url = self._settings.url
+        short = len(urlencode(parameters)) <= LONGEST_GET
+        try:
+            with self._session.request(
+                "GET" if short else "POST",
+                f"{url}/api/v1/{endpoint}",
+                params=parameters if short else None,
+                data=None if short else parameters,
+                timeout=(min(CONNECT_SECONDS, self._settings.timeout), self._settings.timeout),
+                # A redirect would carry the tenant header to a server that the user never named.
+                allow_redirects=False,
+                stream=True,
+            ) as response:
+                body = bytearray()
+                for piece in response.iter_content(2**20):
+                    body += piece
+                    if len(body) > LARGEST_REPLY_BYTES:
+                        raise TooLargeError(
+                            f"{url} sent more than {LARGEST_REPLY_BYTES >> 20} MiB in one reply"
+                        )
+        except requests.RequestException as error:
+            raise self._unreachable(error) from None
+        if response.status_code != 200:
+            raise self._failure(response, self._stated_error(bytes(body)))
+        return bytes(body)
+
+    def _decoded(self, body: bytes, shape: type[Reply[Data]]) -> Reply[Data]:
+        url = self._settings.url
+        try:
+            reply = msgspec.json.decode(body, type=shape)
+        except msgspec.ValidationError:
+            reply = None
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            if body.lstrip()[:1] in (b"{", b""):
+                raise _PassingError("sent a reply that is cut short") from None
+            raise RefusedError(
+                f"{url} sent a page that is not Prometheus' API, perhaps a login page. Check the address, "
+                f"and set {credentials.TOKEN} if it needs a token."
+            ) from None
+        if reply is None or reply.status != "success":
+            raise RefusedError(f"{url} sent no samples, but: {self._stated_error(body)}")
+        warnings = [self._quoted(text) for text in reply.warnings or () if not text.startswith(_ADVICE)]
+        if reply.is_partial:
+            warnings.append("some of the server's storage did not answer")
+        return Reply(reply.status, reply.data, warnings)
+
+    def _failure(self, response: requests.Response, stated: str) -> Exception:
+        url, status = self._settings.url, response.status_code
+        answer = f"answered {status} ({stated})" if stated else f"answered {status}"
+        if status in (401, 403):
+            sent = "refused the credentials" if self._credentials.headers else "needs credentials"
+            return TelemetryError(
+                f"{url} {sent}: it {answer}. Set {credentials.TOKEN}, or {credentials.USERNAME} and "
+                f"{credentials.PASSWORD}; a server with tenants also needs {credentials.TENANT}."
+            )
+        if response.is_redirect:
+            target = self._quoted(response.headers["Location"].partition("?")[0].partition("/api/v1")[0])
+            return TelemetryError(f"{url} redirects to {target}. If that is your server, give that address.")
+        if status == 404:
+            return RefusedError(
+                f"{url} has no Prometheus API: it {answer}. Give the part of the address before /api/v1, "
+                "such as /prometheus for Mimir."
+            )
+        if status != 429 and _OVER_A_LIMIT.search(stated):
+            return TooLargeError(f"{url} {answer}")
+        if status in (408, 429) or status >= 500:
+            return _PassingError(answer, _retry_after(response.headers.get("Retry-After", "")))
+        return RefusedError(f"{url} {answer}.")
+
+    def _unreachable(self, error: requests.RequestException) -> Exception:
+        url, root = self._settings.url, _root_cause(error)
+        if isinstance(error, requests.exceptions.SSLError):
+            return TelemetryError(
+                f"{url} failed the TLS handshake ({self._quoted(str(root))}). Check that it speaks https; for "
+                "a private certificate authority, set REQUESTS_CA_BUNDLE."
+            )
+        if isinstance(root, ConnectionRefusedError):
+            return _PassingError("refused the connection: is the server running, and on that port?")
+        if isinstance(root, TimeoutError):
+            return _PassingError("did not answer in time")
+        return _PassingError(f"could not be reached or read ({self._quoted(str(root))})")
+
+    def _stated_error(self, body: bytes) -> str:
+        text = body.decode(errors="replace")
+        try:
+            stated: Any = msgspec.json.decode(text)
+        except (msgspec.DecodeError, RecursionError):
+            return self._quoted(re.sub(r"<[^<>]*>", " ", self._credentials.hidden(text[:10_000])))
+        reason = (stated.get("error") or stated.get("message")) if isinstance(stated, dict) else None
+        return self._quoted(str(reason or stated))
+
+    def _quoted(self, text: str) -> str:
+        """A server's words as one short printable line."""
+        line = " ".join(self._credentials.hidden(text).split())[:400]
+        return "".join(filter(str.isprintable, line))
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    return error
+
+
+def _retry_after(header: str) -> float:
+    """The header gives seconds or a date."""
+    if header.strip().isdecimal():
+        return float(header)
+    try:
+        return (parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds()
+    except (TypeError, ValueError):
+        return 0.0

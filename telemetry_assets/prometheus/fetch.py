@@ -1,0 +1,110 @@
+"""Cuts a window into requests that fit the server's limits, with each sample in exactly one.
+
+Times are whole milliseconds, as in Prometheus. Every piece is open on the left and closed on the right, and
+is trimmed here, because servers differ on which edge of a range they include.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from telemetry_assets.errors import TelemetryError
+from telemetry_assets.prometheus.client import Client, Matrix, Reply, Series, TooLargeError
+from telemetry_assets.prometheus.promql import Selector
+
+SECOND, MINUTE, DAY = 1000, 60_000, 86_400_000
+# Prometheus refuses more than 11,000 steps in one query.
+MOST_STEPS = 10_000
+# Far below a server's limit of 50 million, and about 25 MB of JSON.
+SAMPLES_PER_REPLY = 1_000_000
+# The first request is small, since nothing yet says how many series there are.
+FIRST_SPAN = 15 * MINUTE
+FASTEST_GROWTH = 16
+# Longer than any scrape interval in use.
+LEAD_IN = 15 * MINUTE
+
+
+class Piece(NamedTuple):
+    series: list[Series]
+    warnings: list[str]
+
+    @property
+    def samples(self) -> int:
+        return sum(len(series.values) for series in self.series)
+
+
+def stored_samples(client: Client, selector: Selector, after: int, until: int) -> Iterator[Piece]:
+    """The samples as scraped. A range query would resample them, and repeat a dead target's last value."""
+
+    def ask(low: int, high: int) -> Reply[Matrix]:
+        # A second more than is needed, in case the server leaves out the left edge or rounds it.
+        query = f"{selector}[{(high - low) // SECOND + 2}s]"
+        return client.ask("query", {"query": query, "time": _seconds(high), "nocache": "1"}, Reply[Matrix])
+
+    return _pieces(ask, after, until, unit=SECOND, longest=DAY)
+
+
+def evaluated(client: Client, query: str, start: int, end: int, step: int) -> Iterator[Piece]:
+    """The query's value at `start` and at each step after it."""
+
+    def ask(low: int, high: int) -> Reply[Matrix]:
+        times = {"start": _seconds(low + step), "end": _seconds(high), "step": _seconds(step)}
+        # Without `nocache`, VictoriaMetrics moves the steps to suit its cache.
+        return client.ask("query_range", {"query": query, **times, "nocache": "1"}, Reply[Matrix])
+
+    return _pieces(ask, start - step, end - (end - start) % step, unit=step, longest=MOST_STEPS * step)
+
+
+def with_lead_in(client: Client, selector: Selector, start: int, end: int) -> Iterator[Piece]:
+    """The samples after `start`, and each of their series' last sample up to it.
+
+    That sample is also the last of the window before. So the increase or the energy between two samples
+    belongs to exactly one window, even where a window's edge falls between them.
+    """
+    seen = set()
+    for piece in stored_samples(client, selector, start, end):
+        seen |= {frozenset(series.metric.items()) for series in piece.series}
+        yield piece
+    if not seen:
+        return
+    last, warnings = {}, []
+    for piece in stored_samples(client, selector, start - LEAD_IN, start):
+        warnings += piece.warnings
+        for series in piece.series:
+            if (key := frozenset(series.metric.items())) in seen:
+                last[key] = Series(series.metric, series.values[-1:])
+    yield Piece(list(last.values()), warnings)
+
+
+def _pieces(
+    ask: Callable[[int, int], Reply[Matrix]], after: int, until: int, *, unit: int, longest: int
+) -> Iterator[Piece]:
+    """Walk from `after` to `until` in whole units, sizing each request by the reply before it."""
+    span = min(FIRST_SPAN, longest)
+    while after < until:
+        high = min(after + max(1, span // unit) * unit, until)
+        try:
+            reply = ask(after, high)
+        except TooLargeError as error:
+            if high - after <= unit:
+                raise TelemetryError(
+                    f"{error}, even for the shortest range. Ask for fewer series: name hosts, or narrow the query."
+                ) from None
+            span = longest = (high - after) // 2
+            continue
+        piece = Piece(_within(reply.data.result or [], after, high), reply.warnings or [])
+        yield piece
+        growth = min(FASTEST_GROWTH, SAMPLES_PER_REPLY / max(1, piece.samples))
+        after, span = high, min(longest, int((high - after) * growth))
+
+
+def _within(result: list[Series], after: int, until: int) -> list[Series]:
+    def through(series: Series, time: int) -> int:
+        return bisect_right(series.values, time, key=lambda sample: round(sample[0] * SECOND))
+
+    trimmed = (Series(one.metric, one.values[through(one, after) : through(one, until)]) for one in result)
+    return [series for series in trimmed if series.values]
+
+
+def _seconds(milliseconds: int) -> str:
+    return f"{milliseconds / SECOND:.3f}"

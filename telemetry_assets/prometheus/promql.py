@@ -1,0 +1,71 @@
+"""Writes PromQL. A name that a user or a server gave enters a query only through `quoted`."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from telemetry_assets.catalogue.identity import ROLES, without_port
+from telemetry_assets.catalogue.metric import folded
+
+_STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`"""
+_SELECTOR = re.compile(rf"""\s*([a-zA-Z_:][\w:]*)?\s*(?:\{{((?:{_STRING}|[^{{}}"'`#])*)\}})?\s*""", re.ASCII)
+_PLAIN_LABEL = re.compile(r"[a-zA-Z_]\w*", re.ASCII)
+# A set of characters as a shell writes it, or one character that means something in a regular expression.
+_SPECIAL = re.compile(r"\[!?+\]?+[^\]]*\]|[\\.+*?()|\[\]{}^$]")
+
+
+@dataclass(frozen=True)
+class Selector:
+    """A query that only picks series, so that the server can give their stored samples."""
+
+    metric: str = ""
+    matchers: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.metric}{{{','.join(self.matchers)}}}" if self.matchers else self.metric
+
+    def where(self, *matchers: str) -> "Selector":
+        return Selector(self.metric, (*self.matchers, *matchers))
+
+
+def as_selector(query: str) -> Selector | None:
+    """The query as a selector, or None where it computes something."""
+    if not (match := _SELECTOR.fullmatch(query)):
+        return None
+    matchers = (match[2] or "").strip().removesuffix(",")
+    return Selector(match[1] or "", (matchers,) if matchers else ()) if match[1] or matchers else None
+
+
+def quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def matches(label: str, pattern: str) -> str:
+    return f"{label}=~{quoted(pattern)}"
+
+
+def _host_pattern(hosts: Sequence[str]) -> str:
+    """Matches each host, however an address wraps it: `node1`, `node1:9100`, `https://[::1]:443/`."""
+
+    def translated(found: re.Match[str]) -> str:
+        # Any character for a set: the server may send too much, since its reply is filtered again.
+        return ".*" if found[0] == "*" else "." if found[0] == "?" or len(found[0]) > 1 else f"\\{found[0]}"
+
+    names = (_SPECIAL.sub(translated, without_port(host)) for host in hosts)
+    return rf"(\w+://)?\[?({'|'.join(names)})\]?(:\d+)?(/.*)?"
+
+
+def on_hosts(selector: Selector, hosts: Sequence[str], labels: Sequence[str]) -> list[Selector]:
+    """Selectors that share no series, and together pick those of the hosts and those that name no host.
+
+    A series' host is the best host label that it has, and a selector cannot say "or". So each of the
+    host labels in use gets a selector, which rules out the better ones.
+    """
+    ranks = ROLES["host"]
+    in_use = [label for label in labels if folded(label) in ranks and _PLAIN_LABEL.fullmatch(label)]
+    selectors = []
+    for label in sorted(in_use, key=lambda label: ranks.index(folded(label))):
+        selectors.append(selector.where(f'{label}!=""', matches(label, _host_pattern(hosts))))
+        selector = selector.where(f'{label}=""')
+    return [*selectors, selector]

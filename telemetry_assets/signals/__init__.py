@@ -1,0 +1,1 @@
+"""From raw series to signals: known names, entities, rates and the regular grid."""

@@ -1,0 +1,269 @@
+"""Judge an experiment's input and signals."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+import polars as pl
+
+from telemetry_assets import words
+from telemetry_assets.analyses.shared.completeness import missing_time
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.ingest.scrapes import OUT_OF_RANGE
+from telemetry_assets.ingest.spans import UNPAIRED
+from telemetry_assets.schemas import quality
+from telemetry_assets.schemas.checks import MOST_OFFENDERS, Check, CheckResult
+from telemetry_assets.settings import Settings
+from telemetry_assets.storage.experiment import Experiment
+
+# Doubts that the readers raised, by the name of the check that they fail.
+Notes = Mapping[str, Sequence[str]]
+
+_HOUR = 3600
+_WIDEST_ZONE_HOURS = 14
+_FEWEST_TO_JUDGE = 5
+_SIGNAL = pl.format("{} of {}", "metric", "entity") + pl.when(pl.col("trial") != "main").then(
+    pl.format(" in {}", "trial")
+).otherwise(pl.lit(""))
+
+
+def _judged(check: Check, offending: pl.DataFrame, each: pl.Expr, detail: str) -> CheckResult:
+    return check.unless(offending.head(MOST_OFFENDERS).select(each).to_series().to_list(), detail)
+
+
+def _noted(check: Check, notes: Sequence[str]) -> CheckResult:
+    more = f" ({len(notes) - 1:,} more like it.)" if len(notes) > 1 else ""
+    return check.unless(notes, f"{notes[0]}{more}" if notes else "")
+
+
+def _places(rejects: pl.DataFrame) -> list[str]:
+    place = pl.format("{}, line {}: {}", "file", pl.col("line").fill_null(0), "reason")
+    return rejects.head(MOST_OFFENDERS).select(place).to_series().to_list()
+
+
+def input_notes(rejects: pl.DataFrame) -> dict[str, list[str]]:
+    """What ingest passes on to the checks on signals: out-of-range readings, counted by file."""
+    impossible = rejects.filter(pl.col("cause") == OUT_OF_RANGE)
+    by_file = impossible.group_by("file", maintain_order=True).agg(pl.len(), pl.col("line", "reason").first())
+    return {
+        quality.VALUE_RANGE.name: [
+            f"{file}: {words.count(count, 'impossible reading')}, the first on line {line}: {reason}."
+            for file, count, line, reason in by_file.iter_rows()
+        ]
+    }
+
+
+def input_checks(
+    files: pl.DataFrame, rejects: pl.DataFrame, series: pl.DataFrame, notes: Notes, settings: Settings
+) -> list[CheckResult]:
+    records, stored = int(files["records"].sum()), int(files["stored"].sum())
+    skipped = files.filter(pl.col("status") == "skipped")
+    repeats = files.filter(pl.col("duplicates") > 0).sort("duplicates", descending=True, maintain_order=True)
+    unpaired = rejects.filter(pl.col("cause") == UNPAIRED)
+    read = files.filter(pl.col("status") == "read").height
+    names = series["name"].value_counts().sort("count", "name", descending=True)
+    crowded = names if series.height > settings.limits.series_warning else names.clear()
+    return [
+        quality.READABLE.passed(f"Stored {words.count(stored, 'record')} from {words.count(read, 'file')}."),
+        quality.SCHEMA.passed("Every table has its columns and types."),
+        quality.REJECTED_ROWS.unless(
+            _places(rejects), f"{rejects.height:,} of {words.count(records, 'record')} rejected."
+        ),
+        _judged(
+            quality.SKIPPED_FILES,
+            skipped,
+            pl.format("{}: {}", "file", "reason"),
+            f"{words.count(skipped.height, 'file')} could not be read: {words.listing(skipped['file'].to_list())}.",
+        ),
+        _judged(
+            quality.DUPLICATES,
+            repeats,
+            pl.format("{}: {} duplicates", "file", "duplicates"),
+            f"{words.count(int(repeats['duplicates'].sum()), 'duplicate record')} dropped.",
+        ),
+        quality.UNPAIRED_SPANS.unless(
+            _places(unpaired), f"{words.count(unpaired.height, 'event')} without a partner."
+        ),
+        _noted(quality.COMPLETE_INPUT, notes.get(quality.COMPLETE_INPUT.name, ())),
+        _judged(
+            quality.SERIES_COUNT,
+            crowded,
+            pl.format("{}: {} series", "name", "count"),
+            f"{series.height:,} series, against a limit of {settings.limits.series_warning:,}.",
+        ),
+    ]
+
+
+def _shifted_clocks(experiment: Experiment) -> list[str]:
+    """Sources whose starts and ends both miss the largest source's by the same whole hours."""
+    ends = (pl.col("start").min(), pl.col("stop").max())
+    signals = experiment.series.filter(pl.col("source") != "derived").group_by("trial", "source")
+    spans = experiment.scan("spans").group_by("trial", source=pl.format("the {} log", "kind"))
+    sources = pl.concat(
+        [
+            signals.agg(*ends, pl.col("samples").sum(), cadence=pl.col("cadence_seconds").median()),
+            spans.agg(*ends, samples=pl.len(), cadence=pl.lit(0.0)).collect(),
+        ],
+        how="vertical_relaxed",
+    ).sort("samples", "source", descending=True)
+
+    def largest(column: str) -> pl.Expr:
+        return pl.col(column).first().over("trial")
+
+    early, late = ((pl.col(end) - largest(end)).dt.total_seconds() for end in ("start", "stop"))
+    hours = ((early + late) / 2 / _HOUR).round()
+    length = (largest("stop") - largest("start")).dt.total_seconds()
+    slack = pl.max_horizontal(2 * pl.col("cadence"), 2 * largest("cadence"), 0.1 * length, 120).clip(
+        upper_bound=600
+    )
+    aligned = pl.max_horizontal((early - hours * _HOUR).abs(), (late - hours * _HOUR).abs()) <= slack
+    shifted = sources.with_columns(hours=hours, reference=largest("source")).filter(
+        aligned & hours.abs().is_between(1, _WIDEST_ZONE_HOURS)
+    )
+    return [
+        f"{source} starts and ends {abs(hours):g} h {'after' if hours > 0 else 'before'} {reference} in trial {trial}: "
+        "one of them is probably in another time zone."
+        for trial, source, hours, reference in shifted.select(
+            "trial", "source", "hours", "reference"
+        ).iter_rows()
+    ]
+
+
+def _parts_of_one_trial(experiment: Experiment) -> list[str]:
+    """Folders that cover the same hours with different metrics."""
+    held = dict(experiment.table("raw_series").group_by("trial").agg(pl.col("name").unique()).iter_rows())
+    trials = experiment.table("trials").drop_nulls("start").sort("start", "trial").head(100)
+    for first, second in combinations(trials.iter_rows(named=True), 2):
+        shared = (min(first["stop"], second["stop"]) - second["start"]).total_seconds()
+        ours, theirs = (set(held.get(trial["trial"], ["spans"])) for trial in (first, second))
+        if shared > 0.5 * min(first["seconds"], second["seconds"]) and not ours & theirs:
+            return [
+                f"The trials {first['trial']} and {second['trial']} cover the same time with different metrics. "
+                'If they are parts of one trial, set trials = "one".'
+            ]
+    return []
+
+
+def _stale(series: pl.DataFrame) -> pl.DataFrame:
+    """Pods and threads end in the normal course of things, so only a silence inside their life counts."""
+    lasting = ~pl.col("kind").is_in(["pod", "lwp"])
+    ended = (
+        pl.col("stop").filter(pl.col("kind") != "site").max().over("trial") - pl.col("stop")
+    ).dt.total_seconds()
+    ended = (
+        pl.when(lasting & (pl.col("samples") > 1) & (ended > pl.col("staleness_seconds")))
+        .then(ended)
+        .otherwise(0)
+    )
+    return (
+        series.with_columns(silent=pl.col("lost_seconds") + ended)
+        .filter(pl.col("silent") > 0)
+        .sort("silent", "series", descending=True)
+    )
+
+
+def _constant(series: pl.DataFrame) -> pl.DataFrame:
+    capacity = pl.col("quantity").str.contains(r"(?i)total|limit|capacity|max") & ~pl.col("rate")
+    by_metric = (
+        series.filter(~capacity).group_by("quantity").agg(pl.col("min").min(), pl.col("max", "samples").max())
+    )
+    return by_metric.filter((pl.col("min") == pl.col("max")) & (pl.col("samples") >= _FEWEST_TO_JUDGE)).sort(
+        "quantity"
+    )
+
+
+def _identical(series: pl.DataFrame) -> pl.DataFrame:
+    """Pairs of measured metrics that agree to the last digit wherever an entity has both."""
+    moving = series.filter(
+        (pl.col("min") < pl.col("max"))
+        & (pl.col("samples") >= _FEWEST_TO_JUDGE)
+        & (pl.col("source") != "derived")
+    )
+    moving = moving.filter(pl.len().over("trial", "kind", "entity", "digest").is_between(2, 50))
+    twins = moving.join(moving, on=["trial", "kind", "entity", "digest"]).filter(
+        (pl.col("quantity") < pl.col("quantity_right")) & (pl.col("source") != pl.col("source_right"))
+    )
+    totals = series.filter(pl.col("min") < pl.col("max"))["quantity"].value_counts()
+    pairs = twins.group_by("quantity", "quantity_right").len().join(totals, on="quantity")
+    pairs = pairs.join(totals, left_on="quantity_right", right_on="quantity")
+    return pairs.filter(pl.col("len") >= 0.5 * pl.min_horizontal("count", "count_right")).sort(
+        "quantity", "quantity_right"
+    )
+
+
+def _unnamed(entities: pl.DataFrame) -> pl.DataFrame:
+    """The one machine under a trial's pods needs no name, and pod traces give it none."""
+    kind, unknown = pl.col("kind"), pl.col("entity").str.contains(f"(^|/){UNKNOWN}(/|$)")
+    under_pods = ((kind == "pod") & ~unknown).any().over("trial") & (pl.col("host") == UNKNOWN).all().over(
+        "trial"
+    )
+    return entities.filter(unknown & ~(under_pods & (kind != "pod")))
+
+
+def signal_checks(experiment: Experiment, doubts: Sequence[str], notes: Notes) -> list[CheckResult]:
+    series = experiment.find()
+
+    def with_any(column: str) -> pl.DataFrame:
+        return series.filter(pl.col(column) > 0).sort(column, descending=True, maintain_order=True)
+
+    def some(rows: pl.DataFrame) -> str:
+        return f"{rows.height:,} of {words.count(series.height, 'signal')}"
+
+    gaps, resets, conflicts = with_any("gaps"), with_any("resets"), with_any("conflicts")
+    # Most kernel counters of a thread stand at zero, or tick together, in the normal course of things.
+    sensors = series.filter(~pl.col("kind").is_in(["hwt", "lwp"]))
+    stale, constant, identical = _stale(series), _constant(sensors), _identical(sensors)
+    rates = (
+        with_any("out_of_range")
+        .select(pl.format("{}: {} impossible rates.", _SIGNAL, "out_of_range"))
+        .to_series()
+    )
+    unnamed = _unnamed(experiment.table("entities"))
+    short = missing_time(experiment)
+    return [
+        _noted(quality.CLOCKS, [*_shifted_clocks(experiment), *notes.get(quality.CLOCKS.name, ())]),
+        _noted(quality.REQUESTED_PERIOD, [short] if short else []),
+        _noted(
+            quality.ASSUMPTIONS,
+            [*doubts, *_parts_of_one_trial(experiment), *notes.get(quality.ASSUMPTIONS.name, ())],
+        ),
+        _judged(
+            quality.GAPS,
+            gaps,
+            pl.format("{}: {} gaps", _SIGNAL, "gaps"),
+            f"{words.count(int(gaps['gaps'].sum()), 'gap')} in {some(gaps)}.",
+        ),
+        _judged(
+            quality.STALE_SERIES,
+            stale,
+            pl.format("{}: silent for {} s", _SIGNAL, pl.col("silent").round().cast(pl.Int64)),
+            f"{some(stale)} fell silent, for up to {words.duration(stale['silent'][0] if stale.height else 0)} in all.",
+        ),
+        _judged(
+            quality.COUNTER_RESETS,
+            resets,
+            pl.format("{}: {} resets", _SIGNAL, "resets"),
+            f"The counters of {some(resets)} started again.",
+        ),
+        _noted(quality.VALUE_RANGE, [*notes.get(quality.VALUE_RANGE.name, ()), *rates]),
+        _judged(
+            quality.COPIES_AGREE, conflicts, _SIGNAL, f"Copies of {some(conflicts)} differ by more than 10%."
+        ),
+        _judged(
+            quality.CONSTANT_METRICS,
+            constant,
+            pl.format("{} is always {}", "quantity", "min"),
+            f"No change in {words.listing(constant['quantity'].to_list())}.",
+        ),
+        _judged(
+            quality.IDENTICAL_METRICS,
+            identical,
+            pl.format("{} equals {}", "quantity", "quantity_right"),
+            f"The same values in {words.count(identical.height, 'pair')} of metrics.",
+        ),
+        _judged(
+            quality.MISSING_LABELS,
+            unnamed,
+            pl.format("{} {} in {}", "kind", "entity", "trial"),
+            f"No label names the {words.listing(sorted(set(unnamed['kind'])))} of some series.",
+        ),
+    ]

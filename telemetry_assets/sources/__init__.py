@@ -1,1 +1,0 @@
-"""Readers, one a format, on a shared layer that unpacks, decodes and cleans whatever a user saved."""

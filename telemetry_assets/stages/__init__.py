@@ -1,1 +1,0 @@
-"""Steps that every experiment passes through between its files and the analyses."""

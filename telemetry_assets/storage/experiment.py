@@ -1,0 +1,111 @@
+"""One experiment's stored tables, as an analysis sees them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from telemetry_assets.schemas.tables import INPUT_TABLES, SIGNAL_TABLES
+from telemetry_assets.settings import Settings
+from telemetry_assets.storage.warehouse import Warehouse
+
+# About 50 MB of readings, which leaves room for the copies that a transform makes.
+BATCH_SAMPLES = 1_500_000
+# The stages only pass readings through, which is quickest in batches that reuse the same memory.
+_STREAMED_SHARE = 3
+
+_SCHEMAS: dict[str, Mapping[str, pl.DataType]] = {
+    table.name: table.schema for table in (*INPUT_TABLES, *SIGNAL_TABLES)
+}
+
+
+def in_batches(series: pl.DataFrame, by: Sequence[str], streamed: bool = False) -> Iterator[pl.DataFrame]:
+    """Cut rows that have a `samples` count into batches of about `BATCH_SAMPLES`, never dividing a `by` group."""
+    if series.is_empty():
+        return
+    size = BATCH_SAMPLES // _STREAMED_SHARE if streamed else BATCH_SAMPLES
+    groups = series.group_by(by, maintain_order=True).agg(pl.col("samples").sum())
+    groups = groups.select(*by, _batch=(pl.col("samples").cum_sum() - pl.col("samples")) // size)
+    numbered = series.join(groups, on=by, nulls_equal=True, maintain_order="left")
+    yield from numbered.sort("_batch", maintain_order=True).partition_by("_batch", include_key=False)
+
+
+def among(column: str, numbers: pl.Series) -> pl.Expr:
+    """Select by series number in a way that lets a Parquet scan skip the row groups between them."""
+    numbers = numbers.unique().sort()
+    if numbers.is_empty():
+        return pl.lit(False)
+    # The widest holes split the numbers into a few ranges, which row-group statistics can answer.
+    holes = numbers.diff().fill_null(0)
+    cuts = sorted(index for index in holes.arg_sort(descending=True).head(31) if holes[index] > 1)
+    ranges = list(zip([0, *cuts], [*cuts, len(numbers)], strict=True))
+    within = pl.any_horizontal(pl.col(column).is_between(numbers[a], numbers[b - 1]) for a, b in ranges)
+    exact = all(numbers[b - 1] - numbers[a] == b - 1 - a for a, b in ranges)
+    return within if exact else within & pl.col(column).is_in(numbers.implode())
+
+
+class Experiment:
+    """Pick signals from `series` with `find`, then load only those with `readings` or `cells`."""
+
+    def __init__(self, warehouse: Warehouse, name: str, settings: Settings) -> None:
+        self.name = name
+        self.settings = settings
+        self.before_reading: Callable[[], None] = lambda: None
+        self._warehouse = warehouse
+        self._tables: dict[str, pl.DataFrame] = {}
+
+    def scan(self, table: str) -> pl.LazyFrame:
+        self.before_reading()
+        stored = self._warehouse.scan(table, self.name).drop("experiment")
+        # A column that is newer than the stored table reads as null.
+        declared, present = _SCHEMAS.get(table, {}), stored.collect_schema()
+        absent = [pl.lit(None, dtype).alias(name) for name, dtype in declared.items() if name not in present]
+        return stored.with_columns(absent) if absent else stored
+
+    def table(self, table: str) -> pl.DataFrame:
+        """A whole table. Use `scan` for one that has a row a reading."""
+        if table not in self._tables:
+            self._tables[table] = self.scan(table).collect()
+        return self._tables[table]
+
+    def file(self, name: str, experiment: str | None = None) -> bytes | None:
+        """A file that an analysis stored, for this experiment or another."""
+        return self._warehouse.read_file(experiment or self.name, name)
+
+    @property
+    def simulated(self) -> bool:
+        """Whether a generator wrote any of the trials."""
+        return bool(self.table("trials")["simulated"].any())
+
+    @property
+    def series(self) -> pl.DataFrame:
+        """The `signal_series` table."""
+        return self.table("signal_series")
+
+    def find(self, *quantities: str, kind: str | None = None) -> pl.DataFrame:
+        """The rows of `series` for some quantities or, given none, for all but the bookkeeping ones."""
+        wanted = pl.col("quantity").is_in(quantities) if quantities else ~pl.col("bookkeeping")
+        return self.series.filter(wanted & (pl.col("kind") == kind) if kind else wanted)
+
+    def batches(self, series: pl.DataFrame, by: Sequence[str] = ("trial", "host")) -> Iterator[pl.DataFrame]:
+        """Rows of `series` in batches whose readings fit in memory."""
+        return in_batches(series, by)
+
+    def readings(self, series: pl.DataFrame, *columns: str) -> pl.DataFrame:
+        """series, time, value, interval_seconds and `columns` of `series`, sorted by series and time."""
+        return self._load("signals", ("time", "value", "interval_seconds"), series, columns)
+
+    def cells(self, series: pl.DataFrame, *columns: str) -> pl.DataFrame:
+        """series, time, value, samples, filled and `columns` of `series`, from the grid, sorted likewise."""
+        return self._load("aligned_grid", ("time", "value", "samples", "filled"), series, columns)
+
+    def _load(
+        self, table: str, own: Sequence[str], series: pl.DataFrame, columns: Sequence[str]
+    ) -> pl.DataFrame:
+        rows = self.scan(table).filter(among("series", series["series"])).select("series", *own).collect()
+        if not columns:
+            return rows
+        facts = series.select("series", *columns).unique("series").sort("series")
+        firsts = rows["series"].search_sorted(facts["series"].cast(pl.Int64)).to_numpy()
+        owner = np.repeat(np.arange(facts.height, dtype=np.uint32), np.diff(firsts, append=rows.height))
+        return rows.hstack(facts.drop("series")[owner])
