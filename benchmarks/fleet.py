@@ -11,8 +11,8 @@ import polars as pl
 from playwright.sync_api import Error, sync_playwright
 
 from benchmarks.harness import BenchmarkError, Row, Run, require_whole_run, telemetry, timed, times
-from telemetry_assets.pipeline.steps import open_experiment
 from telemetry_assets.storage.home import Home
+from telemetry_assets.storage.tables import open_experiment
 from telemetry_assets.words import amount
 
 _GPUS, _GPUS_A_HOST, _DAYS, _MINUTES_A_DAY, _METRICS = 1000, 8, 7, 1440, 10

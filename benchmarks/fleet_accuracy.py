@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, get_args
 
 import polars as pl
+from telemetry_assets.pipeline.step import Job
+from telemetry_assets.pipeline.steps import steps_for
 from upath import UPath
 
 from telemetry_assets.analyses import efficiency, fleet
-from telemetry_assets.pipeline.step import Job
-from telemetry_assets.pipeline.steps import steps_for
 from telemetry_assets.simulate.fleet import Truth, write
 from telemetry_assets.simulate.fleet.layout import Scenario
 from telemetry_assets.storage import inputs

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from benchmarks.harness import Row, in_turn, require_agreement, script, times
-from telemetry_assets.pipeline.steps import open_experiment
 from telemetry_assets.storage.home import Home
+from telemetry_assets.storage.tables import open_experiment
 from telemetry_assets.words import percent
 
 _GPUS, _POINTS, _STEP_SECONDS = 520, 5760, 15

@@ -14,9 +14,9 @@ from benchmarks.harness import (
     timed,
     times,
 )
-from telemetry_assets.pipeline.steps import open_experiment
 from telemetry_assets.simulate import render
 from telemetry_assets.storage.home import Home
+from telemetry_assets.storage.tables import open_experiment
 
 _HOSTS = 1024
 _KEYS = {"render_phases": "phase", "render_hosts": "host", "render_tasks": "task"}

@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 from benchmarks.harness import BenchmarkError, Row, in_turn, require_whole_run, telemetry, timed, times
-from telemetry_assets.pipeline.steps import open_experiment
 from telemetry_assets.storage.home import Home
+from telemetry_assets.storage.tables import open_experiment
 
 _LIBRARIES = "import dagster, duckdb, plotly.graph_objects, polars, sklearn.linear_model"
 _MINUTES = 30

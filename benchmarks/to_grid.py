@@ -8,11 +8,11 @@ from telemetry_assets.cli.tuning import tune
 
 def main(root: Path, path: Path) -> None:
     tune()  # As the command does, before the libraries are imported.
+    from telemetry_assets.pipeline.align import build_grid, build_signals
+    from telemetry_assets.pipeline.step import Job
     from upath import UPath
 
     from telemetry_assets.ingest.assembly import ingest
-    from telemetry_assets.pipeline.align import build_grid, build_signals
-    from telemetry_assets.pipeline.step import Job
     from telemetry_assets.storage import inputs
     from telemetry_assets.storage.home import Home
 

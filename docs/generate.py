@@ -7,10 +7,10 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.analyses.registry import CHECKS, TABLES
 from telemetry_assets.catalogue.identity import ROLES
 from telemetry_assets.catalogue.metric import Metric
-from telemetry_assets.pipeline.steps import STEPS
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.settings import Settings
 from telemetry_assets.settings.home import HomeSettings
 from telemetry_assets.settings.loading import section_of
@@ -25,17 +25,15 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _tables() -> Iterator[str]:
-    for step in STEPS:
-        for table in step.tables:
-            yield f"## `{table.name}`\n\n{table.description}"
-            columns = (
-                (f"`{c.name}`", str(c.dtype.base_type()).lower(), c.description) for c in table.columns
-            )
-            yield _table(("Column", "Type", "Meaning"), columns)
-            yield from filter(None, [table.further_columns])
+    for table in TABLES.values():
+        yield f"## `{table.name}`\n\n{table.description}"
+        columns = ((f"`{c.name}`", str(c.dtype.base_type()).lower(), c.description) for c in table.columns)
+        yield _table(("Column", "Type", "Meaning"), columns)
+        yield from filter(None, [table.further_columns])
     yield "## Checks"
-    checks = (check for step in STEPS for check in step.checks)
-    rows = ((f"`{c.name}`", "blocks" if c.blocking else "warns", c.description, c.advice) for c in checks)
+    rows = (
+        (f"`{c.name}`", "blocks" if c.blocking else "warns", c.description, c.advice) for c in CHECKS.values()
+    )
     yield _table(("Check", "On failure", "Passes when", "What to do"), rows)
 
 

@@ -1,4 +1,4 @@
-"""The code location that `dagster dev` and `telemetry ui` load."""
+"""The code location that `telemetry ui` and the workers load."""
 
 import dagster as dg
 

@@ -1,22 +1,35 @@
 """Ways to run the product in a test."""
 
 import atexit
+import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
+import dagster as dg
+import msgspec
 import polars as pl
 import pytest
-from upath import UPath
 
-from telemetry_assets.analyses.registry import ANALYSES
-from telemetry_assets.pipeline.step import Job
-from telemetry_assets.pipeline.steps import steps_for
-from telemetry_assets.storage import inputs
+from telemetry_assets.analyses.registry import ANALYSES, CHECKS
+from telemetry_assets.analyses.shared.base import Result
+from telemetry_assets.defs.execute import QUIET
+from telemetry_assets.defs.experiment_run import READ_SOURCE_TAG
+from telemetry_assets.defs.io_manager import load as load_asset
+from telemetry_assets.defs.jobs import ASSETS, JOB, experiment_definitions, resources
+from telemetry_assets.errors import TelemetryError
+from telemetry_assets.ingest.registration import claimed
+from telemetry_assets.schemas.checks import CheckResult
+from telemetry_assets.schemas.tables import SUMMARY_TABLES
+from telemetry_assets.storage import files, records
+from telemetry_assets.storage.code_versions import code_version
 from telemetry_assets.storage.home import Home
+from telemetry_assets.storage.tables import open_experiment
+from telemetry_assets.storage.warehouse import write_table
 
 CHECKOUT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("TELEMETRY_TEST_DATA", CHECKOUT.parent / "shared" / "data"))
@@ -42,13 +55,11 @@ def recorded(name):
 
 
 class Analysed:
-    """An experiment that has been through the steps, without Dagster."""
+    """An experiment that has been through some of its assets."""
 
-    def __init__(self, job, steps):
-        self.home, self.name = job.home, job.name
-        self._job, self._publish = job, steps[-1]
-        self.outcomes = {step.name: step.run(job) for step in steps[:-1]}
-        self.experiment = job.open()
+    def __init__(self, home, name):
+        self.home, self.name = home, name
+        self.experiment = open_experiment(home, name)
 
     def table(self, name) -> pl.DataFrame:
         return self.experiment.table(name)
@@ -58,47 +69,99 @@ class Analysed:
         return self.table("findings")
 
     def check(self, name):
-        (result,) = (
-            check for outcome in self.outcomes.values() for check in outcome.checks if check.name == name
-        )
-        return result
+        """A check's result, or None where it did not apply."""
+        for row in self.table("checks").filter(name=name).to_dicts():
+            return CheckResult(name, row["passed"], row["detail"], tuple(json.loads(row["offenders"])))
+        assert name in CHECKS
+        return None
+
+    def result(self, analysis):
+        """The findings, measures and blocks of an analysis."""
+        return msgspec.json.decode(load_asset(self.home, f"{analysis}_result", self.name), type=Result)
 
     @property
     def warnings(self):
         return set(self.table("checks").filter(~pl.col("passed"))["name"])
 
     def report(self):
-        self._publish.run(self._job)
+        materialize(self.home, self.name, frozenset(["report"]))
         return Path(self.home.report(self.name).path)
 
 
-def _with_what_they_read(names):
-    assert set(names) <= {analysis.name for analysis in ANALYSES}, f"no such analysis among {names}"
-    chosen, reads = [], set()
-    for analysis in reversed(ANALYSES):
-        if analysis.name in names or reads & {table.name for table in analysis.tables}:
-            chosen.insert(0, analysis)
-            reads |= set(analysis.reads)
-    return chosen
+@cache
+def _job(assets):
+    job = experiment_definitions(Home(_HOMES)).resolve_job_def(JOB)
+    return job.get_subset(asset_selection=set(map(dg.AssetKey, assets)), asset_check_selection=set())
+
+
+@cache
+def _instance():
+    """An instance that keeps no history, which is half of a small run's time. The tests in defs/ use real ones."""
+    instance = dg.DagsterInstance.ephemeral()
+    instance.partitions = []
+    instance.handle_new_event = instance.add_run_tags = lambda *_, **__: None
+    instance.get_latest_data_version_record = lambda *_, **__: None
+    instance.get_runs = lambda *_, **__: []
+    instance.has_dynamic_partition = lambda *_, **__: True
+    instance.get_dynamic_partitions = lambda *_, **__: instance.partitions
+    return instance
+
+
+def materialize(home, name, assets):
+    """Run some of the product's own assets. With no checks selected, an error in an analysis fails its step."""
+    _instance().partitions = [name]
+    result = _job(assets).execute_in_process(
+        QUIET,
+        _instance(),
+        name,
+        raise_on_error=False,
+        tags={READ_SOURCE_TAG: "true"},
+        resources=resources(home),
+    )
+    for event in result.get_step_failure_events():
+        error = event.step_failure_data.error
+        if error.cause or error.cls_name != "Failure":
+            raise AssertionError(error.to_string())
+        raise TelemetryError(error.message.partition(": ")[2].strip())
+
+
+@cache
+def _assets_for(analyses):
+    """The input tables, the signals, the grid, some analyses with those that they read, and the summary."""
+    assert set(analyses) <= {analysis.name for analysis in ANALYSES}, f"no such analysis among {analyses}"
+    wanted = dg.AssetSelection.assets(
+        "aligned_grid", "signals_result", *(f"{name}_result" for name in analyses)
+    )
+    upstream = wanted.upstream().resolve(ASSETS, allow_missing=True)
+    keys = {key.to_user_string() for step in ASSETS if step.keys & upstream for key in step.keys}
+    return frozenset({*keys, *(table.name for table in SUMMARY_TABLES)})
 
 
 def _run(path, analyses, settings, home, name):
     home = home if isinstance(home, Home) else Home(home or tempfile.mkdtemp(dir=_HOMES))
-    path = UPath(Path(path).resolve())
-    name = name or inputs.default_name(path)
-    home.create()
-    inputs.register(home, name, path, settings or {})
-    return Analysed(Job(home, name, strict=True), steps_for(analyses))
+    with claimed(home, Path(path).resolve(), name, settings or {}, replace=True) as name:
+        materialize(home, name, _assets_for(analyses))
+    return Analysed(home, name)
 
 
 def analyse(path, *names, settings=None, home=None, name=None):
     """Run the named analyses, or all of them, and let any error in one through."""
-    return _run(path, _with_what_they_read(names) if names else ANALYSES, settings, home, name)
+    return _run(path, names or tuple(analysis.name for analysis in ANALYSES), settings, home, name)
 
 
 def load(path, settings=None, home=None, name=None):
     """Run as far as the grid."""
     return _run(path, (), settings, home, name)
+
+
+def store(home, name, table, rows):
+    """Put rows into a table as if a run had, for tests of what reads them."""
+    with files.replacing(home.warehouse.path(table.name, name)) as file:
+        write_table(file, table, name, rows, "any")
+    made = records.Provenance("any", "telemetry_assets.words", code_version("telemetry_assets.words"))
+    with records.editing(home, name) as record:
+        record.status, record.expected = "complete", [table.name]
+        record.assets = {table.name: made, "raw_scrapes": made}
 
 
 def command(home, *arguments):

@@ -8,7 +8,6 @@ from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
 from typing import Any, TextIO
 
-from telemetry_assets.cli.tuning import tune
 from telemetry_assets.errors import TelemetryError, UsageError, printable
 
 COMMANDS = {
@@ -24,6 +23,7 @@ COMMANDS = {
     "simulate": "Write simulated telemetry with a planted truth",
     "generate": "Write simulated pod traces for a replica count that was not measured",
     "export": "Write an experiment's pod traces as arrays for model training",
+    "refresh": "Recompute what is out of date, from the stored tables and the landing folder",
     "remove": "Delete an experiment's results, never its files",
     "worker": "Take runs from a cluster's queue",
 }
@@ -99,8 +99,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
-    # A recorded command must get the user's own environment.
-    tune(environment="record" not in arguments)
     with redirect_stdout(_Pipe(sys.stdout)), redirect_stderr(_Pipe(sys.stderr)):
         return _run(arguments)
 

@@ -14,7 +14,7 @@ from telemetry_assets.cli import say
 from telemetry_assets.cli.output import add_format, print_rows
 from telemetry_assets.errors import TelemetryError, UsageError
 from telemetry_assets.report.comparison import ENERGY_TOTALS, Change, beside, compare, unmatched
-from telemetry_assets.storage import state
+from telemetry_assets.storage import freshness, records
 from telemetry_assets.storage.home import Home
 
 _COLUMNS = ("name", "subject", "unit", "before", "after", "percent", "low", "high", "verdict")
@@ -60,7 +60,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _measures(home: Home, name: str) -> pl.DataFrame:
     measures = home.warehouse.scan("measures", name).collect()
-    if state.read(home, name).summary.get("simulated"):
+    if records.read(home, name).summary.get("simulated"):
         say(f"{name} is simulated data.")
     if "partial_reason" in measures.columns:
         return measures
@@ -76,9 +76,9 @@ def _faults(
 ) -> list[str]:
     """Why a side cannot be judged by these rules. With none, or one that names no measure, all count."""
     faults = []
-    if (standing := state.standing(home, name)).state != "complete":
+    if (status := freshness.status(home, name)).state != "complete":
         faults.append(
-            f"{name} is {standing.state}, so these are the figures of its last good run. {standing.why}".strip()
+            f"{name} is {status.state}, so these are the figures of its last good run. {status.why}".strip()
         )
     named = {rule.name for rule in rules} or {None}
     if named & {*ENERGY_TOTALS, "mean_power_watts"}:

@@ -8,6 +8,7 @@ from telemetry_assets.cli import ui
 from telemetry_assets.cli.progress import progress
 from telemetry_assets.cli.run import wrapped
 from telemetry_assets.cli.simulate import writer
+from telemetry_assets.errors import UsageError
 from telemetry_assets.storage.home import Home
 
 RECORDED = ("workloads", "inference", "node-exporter")
@@ -27,14 +28,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     ui.configure(parser)
 
 
-def _example(home: Home, example: str) -> Path:
+def _example(home: Home, example: str, ours: bool) -> Path:
     """Keep each example in the home, where it outlasts an upgrade of the package."""
     folder = home.root / "examples" / example
+    if folder.exists() and not ours:
+        raise UsageError(f"{folder} is not from an earlier demo. Move it, or give the demo another --home.")
     shutil.rmtree(folder, ignore_errors=True)
-    if example in RECORDED:
-        return shutil.copytree(_EXAMPLES / example, folder, copy_function=shutil.copyfile)
     folder.mkdir(parents=True)
-    writer(example)(folder, **SIMULATED[example])
+    if example in RECORDED:
+        shutil.copytree(_EXAMPLES / example, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    else:
+        writer(example)(folder, **SIMULATED[example])
     return folder
 
 
@@ -50,7 +54,7 @@ def main(args: argparse.Namespace, home: Home) -> int:
                 name = f"{'recorded' if example in RECORDED else 'simulated'}-{example}"
                 # A home that has moved still names the example's old place.
                 ours = Path(inputs.registration(home, name).path or "").parts[-2:] == ("examples", example)
-                with claimed(home, _example(home, example), name, {}, replace=ours):
+                with claimed(home, _example(home, example, ours), name, {}, replace=ours):
                     run(name)
                 finding = records.read(home, name).summary["top_finding"]
                 print(f"{name}\n{wrapped(finding['message'] if finding else 'Nothing to act on.', '  ')}")

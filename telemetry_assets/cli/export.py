@@ -12,9 +12,9 @@ from telemetry_assets.analyses.pods.loading import load_traces
 from telemetry_assets.analyses.pods.training import PARTS, split_trials, training_arrays
 from telemetry_assets.cli import printable, say
 from telemetry_assets.errors import TelemetryError, UsageError
-from telemetry_assets.pipeline.steps import open_experiment
 from telemetry_assets.storage import files
 from telemetry_assets.storage.home import Home
+from telemetry_assets.storage.tables import open_experiment
 from telemetry_assets.words import count, duration, listing
 
 FILE = "pods.npz"

@@ -16,16 +16,16 @@ from telemetry_assets.analyses.pods.generator import generate
 from telemetry_assets.analyses.pods.loading import load_traces
 from telemetry_assets.analyses.pods.points import Workload, group_workloads
 from telemetry_assets.analyses.pods.scaling import Scaling, scale
-from telemetry_assets.catalogue import CATALOGUE
 from telemetry_assets.catalogue.identity import role
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.cli import printable, say
 from telemetry_assets.cli.simulate import require_empty
 from telemetry_assets.errors import TelemetryError, UsageError
-from telemetry_assets.pipeline.steps import open_experiment
 from telemetry_assets.simulate.traces import SETTINGS, naming_of, write_trace
 from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.inputs import SETTINGS_FILE
+from telemetry_assets.storage.tables import open_experiment
 from telemetry_assets.words import count, listing
 
 MOST_REPLICAS = 10_000

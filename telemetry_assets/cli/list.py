@@ -5,29 +5,29 @@ import argparse
 from telemetry_assets.cli import say
 from telemetry_assets.cli.output import add_format, print_rows
 from telemetry_assets.storage import inputs
+from telemetry_assets.storage.freshness import Status, statuses
 from telemetry_assets.storage.home import Home
-from telemetry_assets.storage.state import Standing, standings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_format(parser)
 
 
-def _row(standing: Standing) -> tuple[str, ...]:
-    summary = standing.record.summary if standing.state != "failed" else {}
+def _row(status: Status) -> tuple[str, ...]:
+    summary = status.record.summary if status.state != "failed" else {}
     warnings = summary.get("warnings", [])
     checks = f"{summary['checks'] - len(warnings)} of {summary['checks']} pass" if summary else ""
-    note = f"{standing.why} Warnings: {', '.join(warnings)}." if warnings else standing.why
+    note = f"{status.why} Warnings: {', '.join(warnings)}." if warnings else status.why
     return (
-        standing.name,
-        standing.state,
+        status.name,
+        status.state,
         checks,
         f"{'Simulated. ' if summary.get('simulated') else ''}{note.strip()}".strip(),
     )
 
 
 def main(args: argparse.Namespace, home: Home) -> int:
-    rows = [_row(standing) for standing in standings(home)]
+    rows = [_row(status) for status in statuses(home)]
     if rows or args.format != "table":
         print_rows(("experiment", "state", "checks", "note"), rows, args.format)
     else:

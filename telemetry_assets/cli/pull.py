@@ -16,7 +16,7 @@ from telemetry_assets.prometheus.windows import Window, closed_windows
 from telemetry_assets.settings.base import seconds
 from telemetry_assets.settings.loading import validated
 from telemetry_assets.settings.pull import PullSettings
-from telemetry_assets.storage import inputs, state
+from telemetry_assets.storage import freshness, inputs
 from telemetry_assets.storage.home import CONFIG_FILE, Home
 from telemetry_assets.storage.layout import checked_name
 from telemetry_assets.words import count, listing
@@ -134,12 +134,13 @@ def _period(args: argparse.Namespace, settings: PullSettings, now: datetime) -> 
 
 def _land_and_run(args: argparse.Namespace, home: Home, settings: PullSettings, window: Window) -> int:
     folder, given = home.landing / checked_name(window.name), given_settings(args)
+    inputs.require_free(home, window.name, folder, args.replace)
     # A mistyped setting should not cost a download.
     settings_of(home, inputs.Input(window.name, folder, given))
     with progress(f"Fetching {window.name}") as tell:
         landed = landing.pull(home, settings, window, say, tell, replace=args.replace)
     home.create()
-    inputs.register(home, window.name, folder, given)
+    inputs.register(home, window.name, folder, given, args.replace)
     if args.no_run:
         print(folder)
         return int(args.strict and not landed.complete)
@@ -165,7 +166,7 @@ def _backfill(args: argparse.Namespace, home: Home, settings: PullSettings, now:
             except landing.EmptyWindowError as error:
                 say(f"warning: {error}")
                 empty.append(window.name)
-        elif args.no_run or state.standing(home, window.name).state in ("complete", "running"):
+        elif args.no_run or freshness.status(home, window.name).state in ("complete", "running"):
             done += 1
         else:
             status |= run_and_print(home, window.name, args.strict)

@@ -16,11 +16,11 @@ def main(args: argparse.Namespace, home: Home) -> int:
 
     from telemetry_assets.defs.execute import forget_partition
     from telemetry_assets.ingest.registration import remove_results
-    from telemetry_assets.report.publish import publish_overview
+    from telemetry_assets.report.publish import write_overview
 
     remove_results(home, args.experiment)
     try:
-        publish_overview(home)
+        write_overview(home)
         forget_partition(home, args.experiment)
     except (OSError, OperationalError) as error:
         cause = str(error).partition("\n")[0]

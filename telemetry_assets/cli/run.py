@@ -3,7 +3,6 @@
 import argparse
 import shutil
 import textwrap
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -55,10 +54,10 @@ def wrapped(text: str, lead: str = "") -> str:
 
 def print_results(home: Home, name: str) -> int:
     """Print what the report's first screen says. Return the number of checks that warn."""
-    from telemetry_assets.pipeline.step import Job
     from telemetry_assets.report.headline import TOP_FINDINGS, headline
+    from telemetry_assets.storage.tables import open_experiment
 
-    experiment = Job(home, name).open()
+    experiment = open_experiment(home, name)
     failed = [check for check in experiment.table("checks").to_dicts() if not check["passed"]]
     for check in failed:
         say(f"warning: {check['name']}: {check['detail']}")
@@ -77,15 +76,12 @@ def print_results(home: Home, name: str) -> int:
 
 
 def run_and_print(home: Home, name: str, strict: bool = False) -> int:
-    from telemetry_assets.pipeline.step import Job
-    from telemetry_assets.pipeline.warming import warming_cache
 
-    with progress(f"Running {name}") as tell, ExitStack() as stack:
-        with warming_cache(Job(home, name, progress=tell)):
-            from telemetry_assets.defs.execute import runner
+    with progress(f"Running {name}") as tell:
+        from telemetry_assets.defs.execute import runner
 
-            run = stack.enter_context(runner(home, tell))
-        run(name)
+        with runner(home, tell) as run:
+            run(name)
     warnings = print_results(home, name)
     if strict and warnings:
         say(f"telemetry: {words.count(warnings, 'check')} failed under --strict.")

@@ -1,35 +1,44 @@
 """Materialize experiments, in this process or on a cluster's workers, and remove them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 import dagster as dg
 
-from telemetry_assets.defs.assets import EXPERIMENTS
 from telemetry_assets.defs.deployment.instance import open_instance
+from telemetry_assets.defs.deployment.processes import PROCESS_TAG, process_mark
 from telemetry_assets.defs.deployment.submit import run_on_worker
-from telemetry_assets.defs.project import JOB, asset_definitions
-from telemetry_assets.defs.runs import PROCESS_TAG, process_mark
+from telemetry_assets.defs.experiment_run import READ_SOURCE_TAG
+from telemetry_assets.defs.jobs import JOB, experiment_definitions
+from telemetry_assets.defs.partitions import PARTITIONS_NAME
+from telemetry_assets.defs.resources import Progress
 from telemetry_assets.errors import TelemetryError
+from telemetry_assets.storage import records
 from telemetry_assets.storage.home import Home
 
-_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+class Run(Protocol):
+    def __call__(self, name: str, read_source: bool = True) -> None: ...
 
 
 @contextmanager
-def runner(home: Home, progress: Callable[[str], None] = lambda _: None) -> Iterator[Callable[[str], None]]:
+def runner(home: Home, progress: Progress = lambda _: None) -> Iterator[Run]:
     """Yield a function that runs one registered or landed experiment, and raises if the run fails."""
-    job = asset_definitions(home, progress).resolve_job_def(JOB)
+    job = experiment_definitions(home, progress).resolve_job_def(JOB)
     with open_instance(home) as instance:
 
-        def run(name: str) -> None:
-            instance.add_dynamic_partitions(str(EXPERIMENTS.name), [name])
+        def run(name: str, read_source: bool = True) -> None:
+            instance.add_dynamic_partitions(PARTITIONS_NAME, [name])
+            tags = {READ_SOURCE_TAG: "true"} if read_source else {}
             if home.config.cluster:
-                ended = run_on_worker(instance, home, job, name, progress)
+                ended = run_on_worker(instance, home, job, name, tags, progress)
             else:
-                tags = {PROCESS_TAG: process_mark()}
+                tags[PROCESS_TAG] = process_mark()
                 result = job.execute_in_process(
-                    _QUIET, instance, partition_key=name, raise_on_error=False, tags=tags
+                    QUIET, instance, partition_key=name, raise_on_error=False, tags=tags
                 )
                 errors = [event.step_failure_data.error for event in result.get_step_failure_events()]
                 if errors and errors[0] and "Interrupted" in (errors[0].cls_name or ""):
@@ -38,16 +47,17 @@ def runner(home: Home, progress: Callable[[str], None] = lambda _: None) -> Iter
                     return
                 ended = result.dagster_run
             if not ended.is_success:
-                raise TelemetryError(_cause(instance, ended.run_id, name))
+                raise TelemetryError(failure_of(instance, ended.run_id, home, name))
 
         yield run
 
 
-def _cause(instance: dg.DagsterInstance, run_id: str, name: str) -> str:
-    failures = {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE}
-    entries = instance.all_logs(run_id, failures)
+def failure_of(instance: dg.DagsterInstance, run_id: str, home: Home, name: str) -> str:
+    entries = instance.all_logs(run_id, {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE})
     for entry in entries:
         if error := getattr(entry.get_dagster_event().event_specific_data, "error", None):
+            if error.cls_name == "DagsterAssetCheckFailedError":
+                return f"{records.read(home, name).error} The other analyses are in the report: {home.report(name)}"
             told = error.cause if error.cause and error.cls_name != "Failure" else error
             return str(told.message).partition(": ")[2].strip()
     return entries[0].message if entries else f"The run of {name} was cancelled."
@@ -55,4 +65,5 @@ def _cause(instance: dg.DagsterInstance, run_id: str, name: str) -> str:
 
 def forget_partition(home: Home, name: str) -> None:
     with open_instance(home) as instance:
-        instance.delete_dynamic_partition(str(EXPERIMENTS.name), name)
+        instance.delete_dynamic_partition(PARTITIONS_NAME, name)
+        instance.report_runless_asset_event(dg.AssetMaterialization("overview"))

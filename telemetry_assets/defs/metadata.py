@@ -1,15 +1,15 @@
 """What the Dagster UI shows of an asset or a check. Data stays text in its Markdown."""
 
 import re
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
+import polars as pl
 
-from telemetry_assets.analyses.shared.base import Measure
-from telemetry_assets.pipeline.step import Job
-from telemetry_assets.schemas.checks import Check, CheckResult
-from telemetry_assets.schemas.table import EXPERIMENT, Table
+from telemetry_assets.analyses.shared.base import Result
+from telemetry_assets.schemas.table import EXPERIMENT, Column, Table
+from telemetry_assets.storage.experiment import Experiment
 
 _PREVIEW_ROWS = 5
 _PREVIEW_COLUMNS = 14
@@ -42,42 +42,42 @@ def _cell(value: object) -> str:
     )
 
 
-def preview(job: Job, table: str) -> str:
-    head = job.home.warehouse.scan(table, job.name).drop(EXPERIMENT.name).head(_PREVIEW_ROWS).collect()
-    head = head[:, :_PREVIEW_COLUMNS]
+def _preview(head: pl.DataFrame) -> str:
     lines = [map(as_text, head.columns), ["---"] * head.width, *(map(_cell, row) for row in head.rows())]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def table_metadata(job: Job, table: Table, rows: int) -> dict[str, Any]:
+def table_metadata(table: Table, stored: pl.LazyFrame) -> dict[str, Any]:
+    """The columns are the file's own, since a table of features has more than it declares."""
+    rows, head = stored.select(pl.len()).collect().item(), stored.head(_PREVIEW_ROWS).collect()
+    further = tuple(
+        Column(name, dtype, "") for name, dtype in head.schema.items() if name not in table.schema
+    )
     return {
         "dagster/row_count": rows,
-        "dagster/column_schema": column_schema(table),
-        "preview": dg.MetadataValue.md(preview(job, table.name) if rows else "No rows."),
+        "dagster/column_schema": column_schema(replace(table, columns=table.columns + further)),
+        "preview": dg.MetadataValue.md(_preview(head[:, :_PREVIEW_COLUMNS]) if rows else "No rows."),
     }
 
 
-def headline_metadata(measures: Sequence[Measure]) -> dict[str, Any]:
+def headline_metadata(measures: pl.DataFrame) -> dict[str, Any]:
     """Numbers for the whole experiment, which the UI plots across partitions."""
-    whole = [measure for measure in measures if not measure.subject]
+    whole = measures.filter(subject="").select("name", "value", "verdict").iter_rows()
     return {
-        m.name: m.verdict if m.value is None else float(m.value)
-        for m in whole
-        if m.verdict or m.value is not None
+        name: verdict if value is None else value
+        for name, value, verdict in whole
+        if verdict or value is not None
     }
 
 
-def check_result(check: Check, result: CheckResult) -> dg.AssetCheckResult:
-    metadata: dict[str, Any] = {"found": result.detail}
-    if not result.passed:
-        metadata["what to do"] = check.advice.replace("`", "")
-    if result.offenders:
-        metadata["offenders"] = " | ".join(result.offenders)  # As text it shows without a click.
-    return dg.AssetCheckResult(
-        passed=bool(result.passed),
-        asset_key=check.asset,
-        check_name=check.name,
-        severity=dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN,
-        description=metadata.get("what to do"),
-        metadata=metadata,
-    )
+def result_metadata(result: Result) -> dict[str, Any]:
+    return {"findings": len(result.findings)} | ({"left out": result.reason} if result.reason else {})
+
+
+def report_metadata(experiment: Experiment, url: str) -> dict[str, Any]:
+    findings = experiment.table("findings")["message"]
+    return {
+        "report": dg.MetadataValue.url(url),
+        "findings": len(findings),
+        "top finding": findings[0] if len(findings) else "Nothing to act on.",
+    }

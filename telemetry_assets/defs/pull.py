@@ -2,10 +2,12 @@
 
 import math
 from datetime import UTC, date, datetime
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import dagster as dg
 
+from telemetry_assets.defs.assets.prometheus import PROMETHEUS_WINDOWS
 from telemetry_assets.errors import TelemetryError
 from telemetry_assets.prometheus import landing
 from telemetry_assets.prometheus.windows import midnight, window_at
@@ -45,9 +47,12 @@ def definitions(home: Home) -> dg.Definitions:
             landed = landing.pull(home, settings, window, context.log.info)
         except TelemetryError as error:
             raise dg.Failure(str(error)) from None
-        context.add_output_metadata(
-            {"experiment": window.name, "samples": landed.samples, "complete": landed.complete}
-        )
+        facts: dict[str, Any] = {
+            "experiment": window.name,
+            "samples": landed.samples,
+            "complete": landed.complete,
+        }
+        context.log_event(dg.AssetMaterialization(PROMETHEUS_WINDOWS, metadata=facts))
 
     @dg.job(
         partitions_def=windows,

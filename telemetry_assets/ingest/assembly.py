@@ -2,35 +2,31 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
-import msgspec
 import polars as pl
 
 from telemetry_assets import words
-from telemetry_assets.errors import TelemetryError
-from telemetry_assets.ingest.cache import Piece, load_pieces, parse_files
+from telemetry_assets.ingest.cache import Piece
+from telemetry_assets.ingest.checks import input_checks, input_notes
 from telemetry_assets.ingest.file_hosts import with_hosts
 from telemetry_assets.ingest.ledger import FATES, Ledger
 from telemetry_assets.ingest.limits import refuse_large_grid
 from telemetry_assets.ingest.parsed import FRAMES, NO_ZONE, Parsed
 from telemetry_assets.ingest.scrape_times import COPIED, Scrape, Timing, time_scrapes
 from telemetry_assets.ingest.scrapes import CONFLICT, Readings, ScrapeBuilder
-from telemetry_assets.ingest.settings import settings_of
 from telemetry_assets.ingest.spans import build_records, build_spans
 from telemetry_assets.ingest.trials import trial_table, trials_of
-from telemetry_assets.pipeline.lifecycle import begin
-from telemetry_assets.pipeline.step import INGEST, BlockedError, Job, Outcome
 from telemetry_assets.schemas import quality, tables
-from telemetry_assets.schemas.table import UTC_TIME, SchemaError
+from telemetry_assets.schemas.checks import BlockedError, DataResult
+from telemetry_assets.schemas.table import UTC_TIME
 from telemetry_assets.settings import Settings
-from telemetry_assets.signals.checks import input_checks, input_notes
 from telemetry_assets.signals.clocks import UNZONED, ZONED
-from telemetry_assets.storage import inputs
+from telemetry_assets.storage.warehouse import ReadingBatches, Rows
 
-_SCRAPE_TIMES = "scrape_times.json"
 # With fewer of a file's records in conflict, a clock has stuttered. With more, a whole series may be lost.
 _MAX_CONFLICT_SHARE = 0.1
 
@@ -184,24 +180,11 @@ def _skipped(piece: Piece, reason: str) -> Piece:
     return replace(piece, parsed=parsed, samples=None)
 
 
-def _known_times(job: Job) -> dict[str, int]:
-    """The times that earlier runs gave to scrapes without any. They lie with the tables, so a copy keeps them."""
-    with suppress(msgspec.DecodeError):
-        stored = job.home.warehouse.read_file(job.name, _SCRAPE_TIMES)
-        return msgspec.json.decode(stored or b"{}", type=dict[str, int])
-    return {}
+class Earlier(NamedTuple):
+    """Of the last run: the times that it gave to scrapes without any, and the files that it stored rows from."""
 
-
-def _refuse_lost_times(job: Job, found: _Files) -> None:
-    """Where only the stored tables still have the times of some scrapes, those tables must stay."""
-    if not found.unplaced:
-        return
-    try:
-        stored = job.home.warehouse.scan(tables.FILES.name, job.name).filter(pl.col("stored") > 0).collect()
-    except (TelemetryError, pl.exceptions.PolarsError):
-        return
-    if lost := sorted(found.unplaced.intersection(stored["file"])):
-        raise BlockedError(quality.READABLE.failed(f"{lost[0]}: {COPIED} The stored results stand.", lost))
+    scrape_times: Mapping[str, int]
+    files: Sequence[str]
 
 
 def _unreadable(found: _Files, place: str) -> BlockedError:
@@ -224,65 +207,43 @@ def _unreadable(found: _Files, place: str) -> BlockedError:
     return BlockedError(quality.READABLE.failed(detail, causes))
 
 
-def _write(job: Job, found: _Files, settings: Settings, fingerprint: str, place: str) -> Outcome:
-    warehouse, ledger = job.home.warehouse, found.ledger
-    _refuse_lost_times(job, found)
+def input_tables(
+    pieces: Sequence[Piece],
+    settings: Settings,
+    earlier: Earlier,
+    place: str,
+    scratch: Path,
+    result: DataResult,
+) -> Iterator[tuple[str, Rows]]:
+    """Each table is known only once the one before has been consumed. The checks go into `result`."""
+    found = _Files(pieces, settings, earlier.scrape_times)
+    ledger = found.ledger
+    # Where only the stored tables still have the times of some scrapes, those tables must stay.
+    if lost := sorted(found.unplaced.intersection(earlier.files)):
+        raise BlockedError(quality.READABLE.failed(f"{lost[0]}: {COPIED} The stored results stand.", lost))
     ledger.reject(found.gather("rejects"), pl.repeat(True, pl.len()), pl.col("reason"))
     spans, unpaired = build_spans(found.gather("events"), found.gather("jobs"), ledger, settings)
     records = pl.concat([build_records(found.gather("records"), ledger), unpaired], how="diagonal")
     readings, assumed = with_hosts(list(found.readings()), list(found.numbers), settings)
-    with job.scratch() as scratch:
-        scrapes = ScrapeBuilder(readings, ledger, settings, scratch)
-
-        def batches() -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-            yield from scrapes
-            # Raised before the first table is replaced, so that the last good ones all stay.
-            if not ledger.counts["stored"].total():
-                raise _unreadable(found, place)
-            refuse_large_grid(scrapes.series, settings)
-            if found.timing.known:
-                warehouse.write_file(job.name, _SCRAPE_TIMES, msgspec.json.encode(found.timing.known))
-
-        rows = {
-            "raw_scrapes": warehouse.write_readings(
-                tables.RAW_SCRAPES, job.name, batches(), "raw_series", fingerprint
-            )
-        }
+    scrapes = ScrapeBuilder(readings, ledger, settings, scratch)
+    yield "raw_scrapes", ReadingBatches(scrapes, "raw_series")
+    if not ledger.counts["stored"].total():
+        raise _unreadable(found, place)
+    refuse_large_grid(scrapes.series, settings)
     series, files, rejects, notes = scrapes.series, found.table(), found.rejects(), found.notes()
     if assumed:
         notes["assumptions"] = [*assumed, *notes.get("assumptions", ())]
     extents = pl.concat(
         frame.select("trial", "start", "stop") for frame in (series.filter(~pl.col("ambient")), spans)
     )
-    for table, frame in (
-        (tables.RAW_SERIES, series),
-        (tables.SPANS, spans),
-        (tables.RECORDS, records),
-        (tables.TRIALS, trial_table(found.trial_labels(), extents, settings)),
-        (tables.FILES, files),
-        (tables.REJECTS, rejects),
-    ):
-        rows[table.name] = warehouse.write(table, job.name, frame, fingerprint)
-    checks = input_checks(files, rejects, series, notes, settings)
-    stored_settings = settings.model_dump_json(exclude_unset=True)
-    return Outcome(fingerprint, rows, checks, notes=notes | input_notes(rejects), settings=stored_settings)
-
-
-def ingest(job: Job) -> Outcome:
-    source = inputs.find(job.home, job.name)
-    if source is None or not source.path.exists():
-        place = source.path if source else job.home.landing / job.name
-        raise BlockedError(quality.READABLE.failed(f"{place} does not exist, so there is nothing to read."))
-    listed = inputs.list_files(job.home, source)
-    fingerprint = inputs.fingerprint(job.home, source, listed)
-    begin(job, fingerprint)
-    settings = settings_of(job.home, source)
-    try:
-        pieces = load_pieces(parse_files(source, listed, settings, job.home.cache(job.name), job.progress))
-        job.progress("checking")
-        return job.save(
-            INGEST,
-            _write(job, _Files(pieces, settings, _known_times(job)), settings, fingerprint, str(source.path)),
-        )
-    except SchemaError as error:
-        raise BlockedError(quality.SCHEMA.failed(str(error))) from error
+    trials = trial_table(found.trial_labels(), extents, settings)
+    yield from {
+        "raw_series": series,
+        "spans": spans,
+        "records": records,
+        "trials": trials,
+        "files": files,
+        "rejects": rejects,
+    }.items()
+    result.checks = input_checks(files, rejects, series, notes, settings)
+    result.notes, result.scrape_times = notes | input_notes(rejects), dict(found.timing.known)

@@ -7,9 +7,8 @@ import os
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +23,9 @@ from telemetry_assets.ingest.readers.registry import folders_of, read_file
 from telemetry_assets.ingest.selection import STRAY_REASON, strays
 from telemetry_assets.schemas.table import SchemaError
 from telemetry_assets.settings import Settings
+from telemetry_assets.settings.views import READING, digests
 from telemetry_assets.storage import files
+from telemetry_assets.storage.code_versions import code_version
 from telemetry_assets.storage.inputs import SETTINGS_FILE, Input, Listed, describe
 
 _ATTEMPTS = 3
@@ -57,15 +58,6 @@ class Piece:
     samples: Path | None
     untimed: str | None
     snapshot: int | None
-
-
-@cache
-def _code_version() -> str:
-    package = Path(__file__).parent.parent
-    modules = sorted(
-        path for folder in ("model", "sources", "pipeline") for path in (package / folder).rglob("*.py")
-    )
-    return str([describe(path.name, path)[:3] for path in modules])
 
 
 def _conformed(parsed: Parsed) -> Parsed:
@@ -161,16 +153,12 @@ _NOTHING = Parsed()
 def _all_stored(
     pieces: Iterator[Parsed], stem: Path, tell: Callable[[], None], tally: SeriesTally
 ) -> list[_Entry]:
-    """Each piece is packed while the next is read."""
-    entries: list[Future[_Entry]] = []
-    with ThreadPoolExecutor(1, "packing") as packer:
-        for number, parsed in enumerate(pieces):
-            tell()
-            if entries:
-                entries[-1].result()
-            tally.add(_conformed(parsed).series)
-            entries.append(packer.submit(_stored, parsed, stem.with_suffix(f".{number}.arrow")))
-    return [entry.result() for entry in entries]
+    entries = []
+    for number, parsed in enumerate(pieces):
+        tell()
+        tally.add(_conformed(parsed).series)
+        entries.append(_stored(parsed, stem.with_suffix(f".{number}.arrow")))
+    return entries
 
 
 def _parse(
@@ -229,7 +217,7 @@ def parse_files(
     """Every piece of every file. What the cache holds of files that are gone is deleted at the end."""
     (folder := cache / "parsed").mkdir(parents=True, exist_ok=True)
     listed = [file for file in listed if file.name != SETTINGS_FILE]
-    context = _code_version() + settings.model_dump_json()
+    context = [code_version("telemetry_assets.ingest"), digests(settings, READING)]
     paths = source.locate(listed)
     folders = folders_of(paths, settings)
     beside = defaultdict(list)

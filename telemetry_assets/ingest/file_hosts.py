@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from telemetry_assets.catalogue.identity import ROLES, kind_of, role
-from telemetry_assets.ingest.parsed import encode_labels
 from telemetry_assets.ingest.scrapes import Readings
+from telemetry_assets.schemas.table import encode_labels
 from telemetry_assets.settings import Settings
 from telemetry_assets.signals.mapping import resolve
 from telemetry_assets.words import listing

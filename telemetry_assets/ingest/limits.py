@@ -5,10 +5,10 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from telemetry_assets import words
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.errors import TelemetryError
 from telemetry_assets.settings import Settings
+from telemetry_assets.signals.grid import too_many_cells
 from telemetry_assets.signals.plan import plan_signals
 from telemetry_assets.signals.traces import SECOND, Times, Trace, Values
 
@@ -78,7 +78,4 @@ def refuse_large_grid(raw_series: pl.DataFrame, settings: Settings) -> None:
         if metric.derivation and not cells[metric.name]
     )
     if (total := cells.total() + derived) > limit:
-        raise TelemetryError(
-            f"A grid with a step of {words.duration(step)} would have about {total:,} cells, and the "
-            f"limit is {limit:,}. Set a longer grid.step, or raise limits.grid_cells."
-        )
+        raise too_many_cells(total, settings)

@@ -1,7 +1,5 @@
 """What a reader hands over: the content of one file, or of one piece of a large file."""
 
-import json
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -68,9 +66,3 @@ class Parsed:
     format: str | None = None
     status: Literal["read", "skipped", "ignored"] = "read"
     reason: str | None = None
-
-
-def encode_labels(labels: Mapping[str, str | None]) -> str:
-    """Spell a label set one way, so that equal sets are equal text. An empty label is an absent one."""
-    present = {key: value for key, value in labels.items() if value}
-    return json.dumps(present, sort_keys=True, ensure_ascii=False, separators=(",", ":"))

@@ -12,7 +12,7 @@ from upath import UPath
 
 from telemetry_assets.errors import TelemetryError, UsageError, warn
 from telemetry_assets.ingest.settings import settings_of
-from telemetry_assets.storage import files, inputs, locks, records, state
+from telemetry_assets.storage import files, inputs, locks, records
 from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.layout import checked_name
 
@@ -39,7 +39,7 @@ def claimed(
     settings_of(home, source)
     home.create()
     with locks.holding(home, f"command/{name}"):
-        with state.lock(home, name):
+        with locks.holding(home, name):
             before = inputs.registration(home, name).settings
             inputs.register(home, name, place, source.settings, replace)
         if before and not source.settings:
@@ -51,10 +51,10 @@ def remove_results(home: Home, name: str) -> None:
     """Delete what was made from an experiment, without writing anything. Its own files stay."""
     if checked_name(name) not in inputs.names(home):
         raise TelemetryError(f"There is no experiment {name!r} in {home.root}. `telemetry list` shows them.")
-    if state.is_running(home, name):
+    if locks.is_held(home, name):
         raise TelemetryError(f"{name} is running. Remove it when the run has ended.")
     shutil.rmtree(home.cache(name), ignore_errors=True)
-    with state.lock(home, name):
-        records.delete(home, name)
+    with locks.holding(home, name):
+        records.path(home, name).unlink(missing_ok=True)
         files.remove_tree(home.report(name).parent)
         home.warehouse.remove(name)

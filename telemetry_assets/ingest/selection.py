@@ -1,23 +1,16 @@
 """What the `filter` settings keep, and which times are strays."""
 
-from datetime import UTC, datetime
-from zoneinfo import ZoneInfo
-
 import numpy as np
 import polars as pl
 
 from telemetry_assets.settings import Settings
+from telemetry_assets.signals.clocks import in_utc
 
 _YEAR_MICROSECONDS = 365 * 86_400 * 1_000_000
 _STRAY_DEVIATIONS = 100
 _MOST_STRAYS_SHARE = 0.05
 
 STRAY_REASON = "the time is more than a year from the rest of the file"
-
-
-def in_utc(moment: datetime, settings: Settings) -> datetime:
-    zone = moment.tzinfo or ZoneInfo(settings.timezone or "UTC")
-    return moment.replace(tzinfo=zone).astimezone(UTC)
 
 
 def outside_window(first: str, last: str, settings: Settings) -> pl.Expr:

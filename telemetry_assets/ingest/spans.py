@@ -5,12 +5,9 @@ import polars as pl
 from telemetry_assets.catalogue.identity import UNKNOWN, host_wanted, without_port
 from telemetry_assets.ingest.ledger import Ledger
 from telemetry_assets.ingest.selection import outside_window
-from telemetry_assets.schemas.tables import SPANS
+from telemetry_assets.schemas.tables import EVENT_TIME, SPANS, UNPAIRED
 from telemetry_assets.settings import Settings
 from telemetry_assets.signals.clocks import CLOCK, MIXED
-
-UNPAIRED = "unpaired"
-EVENT_TIME = "%Y-%m-%dT%H:%M:%S%.6fZ"
 
 _OVERLAPPING = "the phase runs twice at once for one task; set table.task to the column that tells them apart"
 # Between a lost STOP and a later lost START, spans look overlapped. This many of the usual length are not.

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 import polars as pl
 
-from telemetry_assets.ingest.parsed import encode_labels
+from telemetry_assets.schemas.table import encode_labels
 from telemetry_assets.schemas.tables import TRIALS
 from telemetry_assets.settings import Settings
 

@@ -17,12 +17,12 @@ from upath import UPath
 
 from telemetry_assets.catalogue.identity import UNKNOWN, host_wanted
 from telemetry_assets.errors import TelemetryError, UsageError
+from telemetry_assets.ingest.readers.receipt import Receipt, read_receipt
 from telemetry_assets.prometheus.client import Client, Matrix, RefusedError, Reply, Series
 from telemetry_assets.prometheus.credentials import redacted_labels
 from telemetry_assets.prometheus.fetch import Piece
 from telemetry_assets.prometheus.protection import difference, request_digests, samples_lost
 from telemetry_assets.prometheus.queries import Query, pieces, queries, series_host
-from telemetry_assets.prometheus.receipt import Receipt, read_receipt
 from telemetry_assets.prometheus.windows import Window, recent_windows
 from telemetry_assets.schemas.tables import RAW_SCRAPES
 from telemetry_assets.settings.pull import PullSettings

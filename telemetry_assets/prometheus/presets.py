@@ -1,6 +1,6 @@
 """Ready-made queries. They are read off the catalogue, so a metric that is added there is also fetched."""
 
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.prometheus.promql import Selector, matches
 from telemetry_assets.settings.pull import Preset
 

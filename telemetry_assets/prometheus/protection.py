@@ -10,12 +10,12 @@ from pathlib import Path
 import msgspec
 from upath import UPath
 
+from telemetry_assets.ingest.readers.receipt import Receipt
 from telemetry_assets.prometheus.client import Matrix, Reply
 from telemetry_assets.prometheus.credentials import TENANT, redacted_labels
 from telemetry_assets.prometheus.presets import PRESETS
 from telemetry_assets.prometheus.promql import Selector
 from telemetry_assets.prometheus.queries import queries
-from telemetry_assets.prometheus.receipt import Receipt
 from telemetry_assets.prometheus.windows import Window
 from telemetry_assets.settings.pull import PullSettings
 from telemetry_assets.words import listing

@@ -6,6 +6,6 @@ import re
 _SLOT = re.compile(rb'<div id="standing">.*?</div>', re.DOTALL)
 
 
-def with_banner(page: bytes, warning: str) -> bytes:
-    filled = f'<div id="standing"><p role="alert">{html.escape(warning)}</p></div>'.encode(errors="replace")
-    return _SLOT.sub(lambda _: filled, page, count=1)
+def with_banner(page: bytes, warning: str | None) -> bytes:
+    alert = f'<p role="alert">{html.escape(warning.replace("`", ""))}</p>' if warning else ""
+    return _SLOT.sub(lambda _: f'<div id="standing">{alert}</div>'.encode(errors="replace"), page, count=1)

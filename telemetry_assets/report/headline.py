@@ -6,9 +6,9 @@ from typing import NamedTuple
 import polars as pl
 
 from telemetry_assets import words
-from telemetry_assets.analyses.shared.completeness import missing_input
 from telemetry_assets.analyses.shared.features import entity_counts
 from telemetry_assets.schemas.table import NOMINAL_START
+from telemetry_assets.signals.completeness import missing_input
 from telemetry_assets.storage.experiment import Experiment
 
 TOP_FINDINGS = 4

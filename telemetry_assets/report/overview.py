@@ -13,16 +13,16 @@ from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.blocks import Chart
 from telemetry_assets.report.html import render
 from telemetry_assets.report.page import laid_out
-from telemetry_assets.storage.state import Standing
+from telemetry_assets.storage.freshness import Status
 
 # Windows of one schedule share their name up to its date.
 _WINDOW = re.compile(r"(?P<family>.*?)[-_ ]?\d{4}-?\d\d-?\d\d.*")
 
 
-def _trends(standings: Sequence[Standing]) -> Iterator[Chart]:
+def _trends(statuses: Sequence[Status]) -> Iterator[Chart]:
     points = defaultdict(list)
-    for standing in standings:
-        summary, window = standing.record.summary, _WINDOW.fullmatch(standing.name)
+    for status in statuses:
+        summary, window = status.record.summary, _WINDOW.fullmatch(status.name)
         for measure in summary["measures"] if window and summary.get("start") else ():
             key = (window["family"] if window else "") or "Windows", measure["label"], measure["unit"]
             points[key].append((datetime.fromisoformat(summary["start"]), float(measure["value"])))
@@ -48,13 +48,11 @@ def _trends(standings: Sequence[Standing]) -> Iterator[Chart]:
             )
 
 
-def overview_page(standings: Sequence[Standing]) -> str:
-    newest_first = sorted(standings, key=lambda standing: standing.record.updated or "~", reverse=True)
+def overview_page(statuses: Sequence[Status]) -> str:
+    newest_first = sorted(statuses, key=lambda status: status.record.updated or "~", reverse=True)
     links = {
-        standing.name: f"./{quote(standing.name)}/report.html"
-        for standing in standings
-        if standing.record.summary
+        status.name: f"./{quote(status.name)}/report.html" for status in statuses if status.record.summary
     }
     return render(
-        "overview.html", standings=newest_first, links=links, trends=laid_out(list(_trends(standings)))
+        "overview.html", statuses=newest_first, links=links, trends=laid_out(list(_trends(statuses)))
     )

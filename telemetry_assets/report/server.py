@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from telemetry_assets.report.banner import with_banner
 from telemetry_assets.report.overview import overview_page
-from telemetry_assets.storage import files, state
+from telemetry_assets.storage import files, freshness
 from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.layout import safe_name
 
@@ -19,15 +19,13 @@ def page_at(home: Home, address: str) -> bytes | None:
     """The overview or one report, as they stand now. No other file can be named."""
     match [unquote(part) for part in urlsplit(address).path.split("/")[1:]]:
         case [""] | ["index.html"]:
-            return overview_page(state.standings(home)).encode(errors="replace")
+            return overview_page(freshness.statuses(home)).encode(errors="replace")
         case [name, "report.html"] if name == safe_name(name):
             path = home.report(name)
             if path.is_symlink() or path.parent.is_symlink() or (page := files.read_bytes(path)) is None:
                 return None
-            standing = state.standing(home, name)
-            return (
-                with_banner(page, f"Out of date. {standing.why}") if standing.state == "out of date" else page
-            )
+            status = freshness.status(home, name)
+            return page if status.state == "running" else with_banner(page, status.banner)
     return None
 
 

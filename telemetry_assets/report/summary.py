@@ -1,23 +1,76 @@
 """Gather what the steps found into `findings`, `coverage`, `measures` and `checks`."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
 from typing import Any
 
+import msgspec
 import polars as pl
 
-from telemetry_assets import words
-from telemetry_assets.analyses.shared.base import Analysis
-from telemetry_assets.pipeline.step import INGEST, MIXED, Job, Outcome
+from telemetry_assets.analyses.registry import ANALYSES, CHECKS, TABLES
+from telemetry_assets.analyses.shared.base import PARTIAL_PREFIX, Analysis, Finding, Measure, Result
 from telemetry_assets.schemas import quality, tables
+from telemetry_assets.schemas.checks import CheckResult, DataResult
+from telemetry_assets.signals import completeness
+from telemetry_assets.storage.experiment import Experiment
 
 _SEVERITIES = ("critical", "warning", "info")
-_NOT_RUN = Outcome(MIXED, ran=False, reason="It has not been run on this experiment.")
+READS = completeness.READS
+SETTINGS = ("filter", "timezone")
 
 
-def outcomes(job: Job, analyses: Sequence[Analysis]) -> list[tuple[Analysis, Outcome]]:
-    return [(analysis, job.outcome(analysis.name) or _NOT_RUN) for analysis in analyses]
+def _partial_measure(measure: Measure, reason: str) -> Measure:
+    if measure.total:
+        measure = replace(measure, name=PARTIAL_PREFIX + measure.name, label=f"{measure.label} (partial)")
+    return replace(measure, partial_reason=measure.partial_reason or reason)
+
+
+def _partial_finding(finding: Finding, reason: str) -> Finding:
+    if finding.cost is None:
+        return finding
+    return replace(
+        finding,
+        message=f"{finding.message} These figures are partial.",
+        evidence=f"{finding.evidence} {reason}",
+    )
+
+
+def _steps(analysis: Analysis[Any]) -> list[str]:
+    return [f"{name}_step" for name in (*(stage.name for stage in analysis.stages), analysis.name)]
+
+
+def _absent(analysis: Analysis[Any], errors: Mapping[str, str]) -> Result:
+    """What stands in for the result of an analysis that failed, or was never run."""
+    if own := [errors[step] for step in _steps(analysis) if step in errors]:
+        return Result(ran=False, reason=own[0])
+    return Result(
+        ran=False,
+        reason="It reads the tables of an analysis that failed." if errors else "It has not been run.",
+    )
+
+
+def analysis_results(experiment: Experiment, errors: Mapping[str, str]) -> list[tuple[Analysis[Any], Result]]:
+    """Each analysis' result, marked as partial where the experiment lacks some of its input."""
+    missing, results = completeness.missing_input(experiment), []
+    for analysis in ANALYSES:
+        result = _absent(analysis, errors)
+        # A result that another release stored may not decode. It is stale, and the report says so.
+        with suppress(msgspec.DecodeError):
+            if errors.keys().isdisjoint(_steps(analysis)):
+                result = msgspec.json.decode(experiment.file(analysis.result.name) or b"", type=Result)
+        if missing and result.ran:
+            result.measures = [_partial_measure(measure, missing) for measure in result.measures]
+            result.findings = [_partial_finding(finding, missing) for finding in result.findings]
+            result.reason = f"{result.reason or ''} These results are partial. {missing}".strip()
+        results.append((analysis, result))
+    return results
+
+
+def analyses_check(errors: Mapping[str, str]) -> CheckResult:
+    faults = [errors[step] for analysis in ANALYSES for step in _steps(analysis) if step in errors]
+    return quality.ANALYSES.unless(faults, " ".join(faults))
 
 
 def _ranked(findings: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -31,49 +84,31 @@ def _ranked(findings: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     return sorted(findings, key=place)
 
 
-def summarise(analyses: Sequence[Analysis], job: Job) -> Outcome:
-    results = outcomes(job, analyses)
-    earlier = [
-        *(job.outcome(step) or _NOT_RUN for step in (INGEST, "signals", "grid")),
-        *(o for _, o in results),
-    ]
-    stamps = {outcome.fingerprint for outcome in earlier}
-    stamp = stamps.pop() if len(stamps) == 1 else MIXED
-    mark = "Simulated data. " if job.open().simulated else ""
-
+def summary_table(table: str, experiment: Experiment, errors: Mapping[str, str]) -> pl.DataFrame:
+    results = analysis_results(experiment, errors)
+    mark = "Simulated data. " if experiment.simulated else ""
     findings = [
         asdict(finding)
         | {"analysis": analysis.name, "evidence": mark + finding.evidence}
         | {"chart": finding.chart and f"{analysis.name}-{finding.chart}"}
-        for analysis, outcome in results
-        for finding in outcome.findings
+        for analysis, result in results
+        for finding in result.findings
     ]
-    faults = [f"{analysis.name}: {outcome.error}" for analysis, outcome in results if outcome.error]
-    own = quality.ANALYSES.unless(
-        faults,
-        f"{words.count(len(faults), 'analysis', 'analyses')} stopped on an error. {' '.join(faults[:1])}",
+    data = (
+        DataResult.decode(experiment.file(each.name))
+        for each in (tables.INGEST_RESULT, tables.SIGNALS_RESULT)
     )
-    declared = (
-        *quality.INPUT_CHECKS,
-        *quality.SIGNAL_CHECKS,
-        *(c for a in analyses for c in a.checks),
-        quality.ANALYSES,
-    )
-    judged = {
-        result.name: result for result in (*(result for outcome in earlier for result in outcome.checks), own)
+    checks = [
+        *(check for result in data for check in result.checks),
+        *(check for _, result in results for check in result.checks),
+        analyses_check(errors),
+    ]
+    judged = {check.name: check for check in checks}
+    rows: dict[str, list[dict[str, Any]]] = {
+        "findings": [row | {"rank": rank} for rank, row in enumerate(_ranked(findings), 1)],
+        "coverage": [{"analysis": a.name, "ran": r.ran, "reason": r.reason} for a, r in results],
+        "measures": [asdict(measure) | {"analysis": a.name} for a, r in results for measure in r.measures],
+        "checks": [check.row(judged[name]) for name, check in CHECKS.items() if name in judged],
     }
-    content = (
-        (tables.FINDINGS, [row | {"rank": rank} for rank, row in enumerate(_ranked(findings), 1)]),
-        (tables.COVERAGE, [{"analysis": a.name, "ran": o.ran, "reason": o.reason} for a, o in results]),
-        (
-            tables.MEASURES,
-            [asdict(measure) | {"analysis": a.name} for a, o in results for measure in o.measures],
-        ),
-        (tables.CHECKS, [check.row(judged[check.name]) for check in declared if check.name in judged]),
-    )
-    rows = {}
-    for table, found in content:
-        # Sums made in parallel differ in their last digits from run to run.
-        rounded = table.from_rows(found).with_columns(pl.col(pl.Float64).round_sig_figs(11))
-        rows[table.name] = job.home.warehouse.write(table, job.name, rounded, stamp)
-    return job.save("summary", Outcome(stamp, rows, [own]))
+    # Sums made in parallel differ in their last digits from run to run.
+    return TABLES[table].from_rows(rows[table]).with_columns(pl.col(pl.Float64).round_sig_figs(11))

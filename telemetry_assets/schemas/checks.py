@@ -1,8 +1,15 @@
 """Checks are about data: unusable input blocks a run, and suspect input warns."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Self
+
+import msgspec
+import polars as pl
+
+from telemetry_assets.errors import TelemetryError
 
 MOST_OFFENDERS = 20
 
@@ -45,3 +52,44 @@ class Check:
             "advice": self.advice,
             "offenders": json.dumps(result.offenders, ensure_ascii=False),
         }
+
+
+class BlockedError(TelemetryError):
+    """A blocking check failed."""
+
+    def __init__(self, result: CheckResult) -> None:
+        super().__init__(result.detail)
+        self.result = result
+
+
+class DataResult(msgspec.Struct):
+    """What reading the files, or building the signals, found out about the data.
+
+    notes: the readers' warnings, by the name of the check that they fail.
+    scrape_times: the times given to scrapes that state none. They are stored so that a copy of the home keeps them.
+    """
+
+    checks: list[CheckResult] = []
+    notes: dict[str, list[str]] = {}
+    scrape_times: dict[str, int] = {}
+
+    @classmethod
+    def decode(cls, content: object) -> Self:
+        """Empty where there is no stored result, or a damaged one."""
+        with suppress(msgspec.DecodeError):
+            if isinstance(content, bytes):
+                return msgspec.json.decode(content, type=cls)
+        return cls()
+
+
+# Doubts that the readers raised, by the name of the check that they fail.
+Notes = Mapping[str, Sequence[str]]
+
+
+def judged(check: Check, offending: pl.DataFrame, each: pl.Expr, detail: str) -> CheckResult:
+    return check.unless(offending.head(MOST_OFFENDERS).select(each).to_series().to_list(), detail)
+
+
+def noted(check: Check, notes: Sequence[str]) -> CheckResult:
+    more = f" ({len(notes) - 1:,} more like it.)" if len(notes) > 1 else ""
+    return check.unless(notes, f"{notes[0]}{more}" if notes else "")

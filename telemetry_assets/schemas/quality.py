@@ -121,14 +121,15 @@ MISSING_LABELS = Check(
 ANALYSES = Check(
     "analyses",
     "coverage",
-    "No analysis stopped on an error.",
-    "Its tables are empty; the other analyses stand. Please report the error, with the run's log.",
+    "No analysis failed.",
+    "Its last good tables are kept, and the other analyses stand. Please report an error in the code, with the run's log.",
+    blocking=True,
 )
 UP_TO_DATE = Check(
     "up_to_date",
     "report",
-    "All of the experiment's tables come from one input.",
-    "Materialize the whole partition, or use `telemetry run`. The nightly schedule also does so.",
+    "Every asset of the experiment is from its present input, settings and code.",
+    "Materialize the whole partition, or use `telemetry refresh`. The nightly schedule also does so.",
 )
 
 INPUT_CHECKS = (

@@ -1,5 +1,6 @@
 """How a table is declared, and the columns that many tables share."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -96,3 +97,18 @@ class Table:
         if frame.select(self.key).is_duplicated().any():
             raise SchemaError(f"Table {self.name} has rows that share their {', '.join(self.key)}.")
         return frame.sort(self.key, nulls_last=True)
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """An asset that is a file and not a table, such as a trained model."""
+
+    name: str
+    description: str
+    file: str
+
+
+def encode_labels(labels: Mapping[str, str | None]) -> str:
+    """Spell a label set one way, so that equal sets are equal text. An empty label is an absent one."""
+    present = {key: value for key, value in labels.items() if value}
+    return json.dumps(present, sort_keys=True, ensure_ascii=False, separators=(",", ":"))

@@ -7,6 +7,7 @@ from telemetry_assets.schemas.table import (
     METRIC,
     TIME,
     TRIAL,
+    Artifact,
     Table,
     flag,
     integer,
@@ -231,7 +232,7 @@ ALIGNED_GRID = Table(
 
 CHECKS = Table(
     "checks",
-    "The result of every check on the data.",
+    "The result of every check that applied to the data.",
     (
         text("name", "The check."),
         flag("passed", "Whether it passed."),
@@ -297,3 +298,22 @@ MEASURES = Table(
 INPUT_TABLES = (RAW_SCRAPES, RAW_SERIES, SPANS, RECORDS, TRIALS, FILES, REJECTS)
 SIGNAL_TABLES = (SIGNALS, SIGNAL_SERIES, ENTITIES)
 SUMMARY_TABLES = (FINDINGS, COVERAGE, MEASURES, CHECKS)
+
+INGEST_RESULT = Artifact(
+    "ingest_result",
+    "The results of the checks on the input, and the readers' warnings.",
+    "ingest_result.json",
+)
+SIGNALS_RESULT = Artifact(
+    "signals_result", "The results of the checks on the signals.", "signals_result.json"
+)
+REPORT = Artifact(
+    "report",
+    "One HTML page that opens offline: findings, data quality, and one section per analysis.",
+    "report.html",
+)
+
+
+# The kind of the records that hold events without a partner, and how they spell their time.
+UNPAIRED = "unpaired"
+EVENT_TIME = "%Y-%m-%dT%H:%M:%S%.6fZ"

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from telemetry_assets.catalogue import CATALOGUE
 from telemetry_assets.catalogue.identity import SCRAPE_LABELS
 from telemetry_assets.catalogue.metric import Derivation, Metric
-from telemetry_assets.ingest.parsed import encode_labels
-from telemetry_assets.schemas.table import UTC_TIME
+from telemetry_assets.catalogue.metrics import CATALOGUE
+from telemetry_assets.schemas.table import UTC_TIME, encode_labels
 from telemetry_assets.schemas.tables import SIGNAL_SERIES
 from telemetry_assets.signals import traces
 from telemetry_assets.signals.clocks import CLOCK, MIXED, shared_clock

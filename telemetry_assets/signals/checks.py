@@ -1,22 +1,16 @@
-"""Judge an experiment's input and signals."""
+"""Judge an experiment's signals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 
 import polars as pl
 
 from telemetry_assets import words
-from telemetry_assets.analyses.shared.completeness import missing_time
 from telemetry_assets.catalogue.identity import UNKNOWN
-from telemetry_assets.ingest.scrapes import OUT_OF_RANGE
-from telemetry_assets.ingest.spans import UNPAIRED
 from telemetry_assets.schemas import quality
-from telemetry_assets.schemas.checks import MOST_OFFENDERS, Check, CheckResult
-from telemetry_assets.settings import Settings
+from telemetry_assets.schemas.checks import CheckResult, Notes, judged, noted
+from telemetry_assets.signals.completeness import missing_time
 from telemetry_assets.storage.experiment import Experiment
-
-# Doubts that the readers raised, by the name of the check that they fail.
-Notes = Mapping[str, Sequence[str]]
 
 _HOUR = 3600
 _WIDEST_ZONE_HOURS = 14
@@ -24,73 +18,6 @@ _FEWEST_TO_JUDGE = 5
 _SIGNAL = pl.format("{} of {}", "metric", "entity") + pl.when(pl.col("trial") != "main").then(
     pl.format(" in {}", "trial")
 ).otherwise(pl.lit(""))
-
-
-def _judged(check: Check, offending: pl.DataFrame, each: pl.Expr, detail: str) -> CheckResult:
-    return check.unless(offending.head(MOST_OFFENDERS).select(each).to_series().to_list(), detail)
-
-
-def _noted(check: Check, notes: Sequence[str]) -> CheckResult:
-    more = f" ({len(notes) - 1:,} more like it.)" if len(notes) > 1 else ""
-    return check.unless(notes, f"{notes[0]}{more}" if notes else "")
-
-
-def _places(rejects: pl.DataFrame) -> list[str]:
-    place = pl.format("{}, line {}: {}", "file", pl.col("line").fill_null(0), "reason")
-    return rejects.head(MOST_OFFENDERS).select(place).to_series().to_list()
-
-
-def input_notes(rejects: pl.DataFrame) -> dict[str, list[str]]:
-    """What ingest passes on to the checks on signals: out-of-range readings, counted by file."""
-    impossible = rejects.filter(pl.col("cause") == OUT_OF_RANGE)
-    by_file = impossible.group_by("file", maintain_order=True).agg(pl.len(), pl.col("line", "reason").first())
-    return {
-        quality.VALUE_RANGE.name: [
-            f"{file}: {words.count(count, 'impossible reading')}, the first on line {line}: {reason}."
-            for file, count, line, reason in by_file.iter_rows()
-        ]
-    }
-
-
-def input_checks(
-    files: pl.DataFrame, rejects: pl.DataFrame, series: pl.DataFrame, notes: Notes, settings: Settings
-) -> list[CheckResult]:
-    records, stored = int(files["records"].sum()), int(files["stored"].sum())
-    skipped = files.filter(pl.col("status") == "skipped")
-    repeats = files.filter(pl.col("duplicates") > 0).sort("duplicates", descending=True, maintain_order=True)
-    unpaired = rejects.filter(pl.col("cause") == UNPAIRED)
-    read = files.filter(pl.col("status") == "read").height
-    names = series["name"].value_counts().sort("count", "name", descending=True)
-    crowded = names if series.height > settings.limits.series_warning else names.clear()
-    return [
-        quality.READABLE.passed(f"Stored {words.count(stored, 'record')} from {words.count(read, 'file')}."),
-        quality.SCHEMA.passed("Every table has its columns and types."),
-        quality.REJECTED_ROWS.unless(
-            _places(rejects), f"{rejects.height:,} of {words.count(records, 'record')} rejected."
-        ),
-        _judged(
-            quality.SKIPPED_FILES,
-            skipped,
-            pl.format("{}: {}", "file", "reason"),
-            f"{words.count(skipped.height, 'file')} could not be read: {words.listing(skipped['file'].to_list())}.",
-        ),
-        _judged(
-            quality.DUPLICATES,
-            repeats,
-            pl.format("{}: {} duplicates", "file", "duplicates"),
-            f"{words.count(int(repeats['duplicates'].sum()), 'duplicate record')} dropped.",
-        ),
-        quality.UNPAIRED_SPANS.unless(
-            _places(unpaired), f"{words.count(unpaired.height, 'event')} without a partner."
-        ),
-        _noted(quality.COMPLETE_INPUT, notes.get(quality.COMPLETE_INPUT.name, ())),
-        _judged(
-            quality.SERIES_COUNT,
-            crowded,
-            pl.format("{}: {} series", "name", "count"),
-            f"{series.height:,} series, against a limit of {settings.limits.series_warning:,}.",
-        ),
-    ]
 
 
 def _shifted_clocks(experiment: Experiment) -> list[str]:
@@ -220,47 +147,47 @@ def signal_checks(experiment: Experiment, doubts: Sequence[str], notes: Notes) -
     unnamed = _unnamed(experiment.table("entities"))
     short = missing_time(experiment)
     return [
-        _noted(quality.CLOCKS, [*_shifted_clocks(experiment), *notes.get(quality.CLOCKS.name, ())]),
-        _noted(quality.REQUESTED_PERIOD, [short] if short else []),
-        _noted(
+        noted(quality.CLOCKS, [*_shifted_clocks(experiment), *notes.get(quality.CLOCKS.name, ())]),
+        noted(quality.REQUESTED_PERIOD, [short] if short else []),
+        noted(
             quality.ASSUMPTIONS,
             [*doubts, *_parts_of_one_trial(experiment), *notes.get(quality.ASSUMPTIONS.name, ())],
         ),
-        _judged(
+        judged(
             quality.GAPS,
             gaps,
             pl.format("{}: {} gaps", _SIGNAL, "gaps"),
             f"{words.count(int(gaps['gaps'].sum()), 'gap')} in {some(gaps)}.",
         ),
-        _judged(
+        judged(
             quality.STALE_SERIES,
             stale,
             pl.format("{}: silent for {} s", _SIGNAL, pl.col("silent").round().cast(pl.Int64)),
             f"{some(stale)} fell silent, for up to {words.duration(stale['silent'][0] if stale.height else 0)} in all.",
         ),
-        _judged(
+        judged(
             quality.COUNTER_RESETS,
             resets,
             pl.format("{}: {} resets", _SIGNAL, "resets"),
             f"The counters of {some(resets)} started again.",
         ),
-        _noted(quality.VALUE_RANGE, [*notes.get(quality.VALUE_RANGE.name, ()), *rates]),
-        _judged(
+        noted(quality.VALUE_RANGE, [*notes.get(quality.VALUE_RANGE.name, ()), *rates]),
+        judged(
             quality.COPIES_AGREE, conflicts, _SIGNAL, f"Copies of {some(conflicts)} differ by more than 10%."
         ),
-        _judged(
+        judged(
             quality.CONSTANT_METRICS,
             constant,
             pl.format("{} is always {}", "quantity", "min"),
             f"No change in {words.listing(constant['quantity'].to_list())}.",
         ),
-        _judged(
+        judged(
             quality.IDENTICAL_METRICS,
             identical,
             pl.format("{} equals {}", "quantity", "quantity_right"),
             f"The same values in {words.count(identical.height, 'pair')} of metrics.",
         ),
-        _judged(
+        judged(
             quality.MISSING_LABELS,
             unnamed,
             pl.format("{} {} in {}", "kind", "entity", "trial"),

@@ -1,8 +1,12 @@
 """Times that state no zone are read as UTC, so they can be matched with each other and with nothing else."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import polars as pl
+
+from telemetry_assets.settings import Settings
 
 ZONED, UNZONED, MIXED = "zoned", "unzoned", "mixed"
 CLOCK = pl.col("clock").fill_null(ZONED)
@@ -40,3 +44,12 @@ def on_one_clock(series: pl.DataFrame, by: Sequence[str], anchor: pl.Expr | None
 def needs_zone(result: str) -> str:
     """The sentence that stands in for a result that depends on the zone."""
     return f"Only some of the times state their zone, so {result} is withheld. {SET_TIMEZONE}"
+
+
+def in_utc(moment: datetime, settings: Settings) -> datetime:
+    zone = moment.tzinfo or ZoneInfo(settings.timezone or "UTC")
+    return moment.replace(tzinfo=zone).astimezone(UTC)
+
+
+def seconds_between(start: pl.Expr, stop: pl.Expr) -> pl.Expr:
+    return (stop - start).dt.total_microseconds() / 1e6

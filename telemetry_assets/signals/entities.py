@@ -19,7 +19,7 @@ from telemetry_assets.catalogue.identity import (
     without_port,
 )
 from telemetry_assets.catalogue.metric import Kind, Labels
-from telemetry_assets.ingest.parsed import encode_labels
+from telemetry_assets.schemas.table import encode_labels
 from telemetry_assets.schemas.tables import ENTITIES
 
 _ON_A_HOST = ("gpu", "hwt", "lwp", "device", "pod", "service")

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from telemetry_assets import words
+from telemetry_assets.errors import TelemetryError
 from telemetry_assets.schemas.table import UTC_TIME
+from telemetry_assets.settings import Settings
 from telemetry_assets.signals.builder import Batch, split_traces
 from telemetry_assets.signals.traces import SECOND, Times, Trace, Values
 from telemetry_assets.storage.experiment import Experiment, in_batches
@@ -61,6 +64,13 @@ def grid_trace(trace: Trace, step: int, staleness: int) -> tuple[Times, Values, 
     )
 
 
+def too_many_cells(cells: int, settings: Settings) -> TelemetryError:
+    return TelemetryError(
+        f"A grid with a step of {words.duration(settings.grid.step)} would have about {cells:,} cells, and the "
+        f"limit is {settings.limits.grid_cells:,}. Set a longer grid.step, or raise limits.grid_cells."
+    )
+
+
 def grid_batches(experiment: Experiment) -> Iterator[Batch]:
     settings = experiment.settings
     step = round(settings.grid.step * SECOND)
@@ -69,6 +79,8 @@ def grid_batches(experiment: Experiment) -> Iterator[Batch]:
     series = experiment.series.with_columns(
         cells=(pl.min_horizontal(seconds, reach) / settings.grid.step + 1).cast(pl.Int64)
     )
+    if (cells := int(series["cells"].sum())) > settings.limits.grid_cells:
+        raise too_many_cells(cells, settings)
     sized = series.with_columns(samples=pl.max_horizontal("samples", "cells"))
     for batch in in_batches(sized, ["series"], streamed=True):
         traces = split_traces(experiment.readings(batch), "series")

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from telemetry_assets.catalogue import CATALOGUE
 from telemetry_assets.catalogue.identity import ROLES, role
 from telemetry_assets.catalogue.meters import COLUMN_STEP
 from telemetry_assets.catalogue.metric import VARYING, Metric, RawSeries, Reading, Source, folded
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.errors import UsageError
 from telemetry_assets.settings import MetricMapping, Settings
 from telemetry_assets.settings.base import seconds

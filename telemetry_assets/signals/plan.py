@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from telemetry_assets.catalogue import CATALOGUE
 from telemetry_assets.catalogue.identity import ROLES, SCRAPE_LABELS, kind_of
 from telemetry_assets.catalogue.meters import rapl_ranges
 from telemetry_assets.catalogue.metric import NAME, VARYING, Metric, Source, folded
-from telemetry_assets.ingest.parsed import encode_labels
+from telemetry_assets.catalogue.metrics import CATALOGUE
+from telemetry_assets.schemas.table import encode_labels
 from telemetry_assets.settings import Settings
 from telemetry_assets.signals.entities import Entity, name_entities
 from telemetry_assets.signals.mapping import (

@@ -10,7 +10,7 @@ import polars as pl
 
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.trace import Trace
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.catalogue.pods import MEBIBYTE
 from telemetry_assets.storage.inputs import SETTINGS_FILE
 

@@ -1,13 +1,13 @@
 """One experiment's stored tables, as an analysis sees them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from telemetry_assets.schemas.tables import INPUT_TABLES, SIGNAL_TABLES
 from telemetry_assets.settings import Settings
-from telemetry_assets.storage.warehouse import Warehouse
 
 # About 50 MB of readings, which leaves room for the copies that a transform makes.
 BATCH_SAMPLES = 1_500_000
@@ -45,22 +45,31 @@ def among(column: str, numbers: pl.Series) -> pl.Expr:
 
 
 class Experiment:
-    """Pick signals from `series` with `find`, then load only those with `readings` or `cells`."""
+    """Pick signals from `series` with `find`, then load only those with `readings` or `cells`.
 
-    def __init__(self, warehouse: Warehouse, name: str, settings: Settings) -> None:
+    `inputs` are the declared assets by name: a table as a lazy frame, a file as bytes. One that belongs to
+    another experiment is named `asset@experiment`.
+    """
+
+    def __init__(self, name: str, settings: Settings, inputs: Mapping[str, Any]) -> None:
         self.name = name
         self.settings = settings
-        self.before_reading: Callable[[], None] = lambda: None
-        self._warehouse = warehouse
+        self._inputs = inputs
         self._tables: dict[str, pl.DataFrame] = {}
 
+    def _input(self, asset: str) -> Any:
+        try:
+            return self._inputs[asset]
+        except KeyError:
+            raise LookupError(f"{asset} is not among the declared inputs") from None
+
+    def with_tables(self, tables: Mapping[str, pl.DataFrame]) -> "Experiment":
+        """This experiment, with tables that the same step has just made."""
+        made = {name: frame.lazy() for name, frame in tables.items()}
+        return Experiment(self.name, self.settings, {**self._inputs, **made})
+
     def scan(self, table: str) -> pl.LazyFrame:
-        self.before_reading()
-        stored = self._warehouse.scan(table, self.name).drop("experiment")
-        # A column that is newer than the stored table reads as null.
-        declared, present = _SCHEMAS.get(table, {}), stored.collect_schema()
-        absent = [pl.lit(None, dtype).alias(name) for name, dtype in declared.items() if name not in present]
-        return stored.with_columns(absent) if absent else stored
+        return self._input(table).drop("experiment", strict=False)
 
     def table(self, table: str) -> pl.DataFrame:
         """A whole table. Use `scan` for one that has a row a reading."""
@@ -68,9 +77,14 @@ class Experiment:
             self._tables[table] = self.scan(table).collect()
         return self._tables[table]
 
-    def file(self, name: str, experiment: str | None = None) -> bytes | None:
-        """A file that an analysis stored, for this experiment or another."""
-        return self._warehouse.read_file(experiment or self.name, name)
+    def file(self, asset: str) -> bytes | None:
+        """The content of an asset that is not a table, or None if it has none."""
+        return self._input(asset) or None
+
+    def borrowed(self, asset: str) -> dict[str, Any]:
+        """By experiment, the versions of an input that `Analysis.borrows` asked for and that exist."""
+        keys = (key for key in self._inputs if key.startswith(f"{asset}@") and self._inputs[key] is not None)
+        return {key.partition("@")[2]: self._inputs[key] for key in keys}
 
     @property
     def simulated(self) -> bool:

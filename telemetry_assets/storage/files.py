@@ -22,24 +22,40 @@ def is_local(path: UPath) -> bool:
 
 
 @contextmanager
-def replacing(path: UPath) -> Iterator[Path]:
-    """Yield a local file to fill. It takes the place of `path` in one step, or not at all."""
+def drafting(path: UPath) -> Iterator[Path]:
+    """Yield the name of a local file that `commit` can put in the place of `path`. Else it is deleted."""
     if not is_local(path):
         with tempfile.TemporaryDirectory() as folder:
             yield Path(folder, "upload")
-            path.fs.put_file(str(Path(folder, "upload")), path.path)
         return
-    target = Path(path.path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f"{PARTIAL}{uuid.uuid4().hex}")
+    draft = Path(path.path).with_name(f"{PARTIAL}{uuid.uuid4().hex}")
+    draft.parent.mkdir(parents=True, exist_ok=True)
     try:
-        yield partial
-        # Without this a power cut could leave the new name on an empty file.
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        partial.replace(target)
+        yield draft
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
+
+
+def flush(draft: Path) -> None:
+    """Without this a power cut could leave the new name on an empty file."""
+    with draft.open("rb+") as written:
+        os.fsync(written.fileno())
+
+
+def commit(draft: Path, path: UPath) -> None:
+    if is_local(path):
+        draft.replace(path.path)
+    else:
+        path.fs.put_file(str(draft), path.path)
+
+
+@contextmanager
+def replacing(path: UPath) -> Iterator[Path]:
+    """Yield a local file to fill. It takes the place of `path` in one step, or not at all."""
+    with drafting(path) as draft:
+        yield draft
+        flush(draft)
+        commit(draft, path)
 
 
 def write_bytes(path: UPath, content: bytes) -> None:

@@ -85,8 +85,14 @@ class Home:
         return self.reports / layout.OVERVIEW_FILE
 
     def create(self) -> None:
+        """Make the folders, and bring an older store up to this format. Whatever writes calls this first."""
         self.dagster.mkdir(parents=True, exist_ok=True)
-        layout.start_store(self.tables)
+        if layout.require_known_format(self.tables) < layout.FORMAT_VERSION:
+            from telemetry_assets.storage import locks, migration
+
+            with locks.holding(self, "store/migration"):
+                migration.migrate(self)
+                layout.mark_format(self.tables)
         if files.is_local(self.storage):
             self.landing.mkdir(parents=True, exist_ok=True)
             self.reports.mkdir(parents=True, exist_ok=True)

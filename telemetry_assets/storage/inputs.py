@@ -5,7 +5,7 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from itertools import chain, count
 from pathlib import Path
@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 from upath import UPath
 
 from telemetry_assets.errors import DamagedError, UsageError
+from telemetry_assets.settings import Settings
+from telemetry_assets.settings.loading import merged, parse_toml, respelt, validated
 from telemetry_assets.storage import files
 from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.layout import RECORDS_FOLDER, TABLE_FILE, checked_name, safe_name
@@ -233,6 +235,30 @@ def list_files(home: Home, source: Input) -> list[Listed]:
 
 def fingerprint(home: Home, source: Input, listed: list[Listed]) -> str:
     """Stands for an experiment's files and settings. A file manager's dot-files do not count."""
-    versions = [file[:3] for file in listed if not file.name.rpartition("/")[2].startswith(".")]
+    versions = [file[:3] for file in listed if not _is_hidden(file)]
     content = json.dumps([versions, source.settings, home.config.defaults], sort_keys=True, default=str)
     return hashlib.sha256(content.encode()).hexdigest()[:20]
+
+
+def files_digest(listed: list[Listed]) -> str:
+    """Stands for the data files alone."""
+    data = [file[:3] for file in listed if not _is_hidden(file) and file.name != SETTINGS_FILE]
+    return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:20]
+
+
+def _is_hidden(file: Listed) -> bool:
+    return file.name.rpartition("/")[2].startswith(".")
+
+
+def folder_settings(source: Input) -> dict[str, Any]:
+    """What a folder's `experiment.toml` holds."""
+    path = source.path / SETTINGS_FILE
+    content = files.read_bytes(path)
+    return {} if content is None else parse_toml(content, str(path))
+
+
+def layered_settings(home: Home, own: Mapping[str, Any], given: Mapping[str, Any], where: str) -> Settings:
+    """The home's defaults, under the experiment's own settings, under those given with a run."""
+    return validated(
+        Settings, merged(*(respelt(Settings, layer) for layer in (home.config.defaults, own, given))), where
+    )

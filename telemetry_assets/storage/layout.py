@@ -8,7 +8,7 @@ from upath import UPath
 from telemetry_assets.errors import DamagedError, TelemetryError, UsageError, warn
 from telemetry_assets.storage import files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TABLE_FILE = "data.parquet"
 RECORDS_FOLDER = "_experiments"
 OVERVIEW_FILE = "index.html"
@@ -35,20 +35,20 @@ def table_folders(warehouse: UPath) -> list[UPath]:
     return [child for child in files.children(warehouse) if re.fullmatch(r"[a-z][a-z0-9_]*", child.name)]
 
 
-def require_known_format(warehouse: UPath) -> bool:
-    """Refuse a store that a later release wrote. Return whether the store has an intact marker."""
+def require_known_format(warehouse: UPath) -> int:
+    """Refuse a store that a later release wrote. Return its format version, or 0 without an intact marker."""
     try:
         marker = files.read_json(warehouse / "store.json")
     except DamagedError:
         _report_damage(warehouse / "store.json")
-        return False
+        return 0
     version = (marker or {}).get("format_version", 0)
     if version > FORMAT_VERSION:
         raise TelemetryError(
             f"{warehouse} has format version {version}, which is newer than this release "
             f"can read ({FORMAT_VERSION}). Upgrade telemetry-assets, or use another --home."
         )
-    return bool(version)
+    return int(version)
 
 
 @cache
@@ -56,6 +56,5 @@ def _report_damage(marker: UPath) -> None:
     warn(f"{marker} is damaged. The next `telemetry run` or `telemetry remove` writes it again.")
 
 
-def start_store(warehouse: UPath) -> None:
-    if not require_known_format(warehouse):
-        files.write_json(warehouse / "store.json", {"format_version": FORMAT_VERSION})
+def mark_format(warehouse: UPath) -> None:
+    files.write_json(warehouse / "store.json", {"format_version": FORMAT_VERSION})

@@ -1,7 +1,6 @@
 """Write a Parquet file batch by batch, so that a table need never be in memory whole."""
 
 from collections.abc import Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 
@@ -37,8 +36,8 @@ def spread(table: Table, experiment: str, readings: pl.DataFrame, series: pl.Dat
     return pa.Table.from_arrays(list(columns.values()), list(columns))
 
 
-def write_batches(path: Path, batches: Iterable[pa.Table], metadata: Mapping[str, str]) -> int:
-    """Each batch is encoded while the next is computed. The first gives the schema. Return the number of rows."""
+def write_batches(path: Path, batches: Iterable[pa.Table], metadata: Mapping[str, str]) -> None:
+    """The first batch gives the schema."""
     rest = iter(batches)
     first = next(rest)
     counted = [
@@ -58,13 +57,8 @@ def write_batches(path: Path, batches: Iterable[pa.Table], metadata: Mapping[str
         # Arrow's own schema would bring dictionary columns back as categoricals.
         store_schema=False,
     )
-    rows = 0
-    with writer, ThreadPoolExecutor(1) as encoder:
-        pending: Future[None] = encoder.submit(writer.add_key_value_metadata, dict(metadata))
+    with writer:
+        writer.add_key_value_metadata(dict(metadata))
         for batch in chain([first], rest):
-            pending.result()
             if batch.num_rows:
-                pending = encoder.submit(writer.write_table, batch, row_group_size=ROW_GROUP)
-            rows += batch.num_rows
-        pending.result()
-    return rows
+                writer.write_table(batch, row_group_size=ROW_GROUP)

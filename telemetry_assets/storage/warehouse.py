@@ -1,7 +1,9 @@
-"""Tables as Parquet: one file a table and experiment, replaced whole and stamped with its input."""
+"""Tables as Parquet, with one file per table and experiment, and the other files of each experiment."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 import pyarrow as pa
@@ -24,12 +26,55 @@ _FINGERPRINT = "telemetry_assets.fingerprint"
 _VERSION = "telemetry_assets.format_version"
 
 
+class ReadingBatches(NamedTuple):
+    """A table whose text depends on the series alone, so that it need not be spelled out for each reading.
+
+    A batch is its readings and its series, both sorted by the number in the column `on`.
+    """
+
+    batches: Iterable[tuple[pl.DataFrame, pl.DataFrame]]
+    on: str
+
+
+# A frame, or batches of it that are each sorted and checked on their own. A lazy frame is a stored table.
+Rows = pl.DataFrame | Iterable[pl.DataFrame] | ReadingBatches | pl.LazyFrame
+
+
+def write_table(file: Path, table: Table, experiment: str, content: Rows, version: str) -> None:
+    """Give rows the table's schema, and write them to a new local file."""
+    stamps = {_FINGERPRINT: version, _VERSION: str(FORMAT_VERSION)}
+
+    def stored(frame: pl.DataFrame) -> pl.DataFrame:
+        frame = table.conform(frame)
+        return frame.insert_column(
+            0, pl.repeat(experiment, frame.height, dtype=pl.String, eager=True).alias(EXPERIMENT.name)
+        )
+
+    if isinstance(content, pl.LazyFrame):
+        content.sink_parquet(file, compression="lz4", row_group_size=ROW_GROUP, metadata=stamps)
+    elif isinstance(content, pl.DataFrame):
+        with file.open("wb") as sink:
+            stored(content).write_parquet(sink, compression="lz4", row_group_size=ROW_GROUP, metadata=stamps)
+    elif isinstance(content, ReadingBatches):
+        texts = [column.name for column in table.columns if column.dtype == pl.String]
+        batches = chain([(table.empty().drop(texts), table.empty())], content.batches)
+        write_batches(file, (spread(table, experiment, *batch, content.on) for batch in batches), stamps)
+    else:
+        frames: Iterator[pl.DataFrame] = iter(content)
+        first = next(frames, table.empty())
+        write_batches(file, (stored(frame).to_arrow() for frame in chain([first], frames)), stamps)
+
+
 class Warehouse:
     def __init__(self, root: UPath) -> None:
         self.root = root
 
     def path(self, table: str, experiment: str) -> UPath:
         return self.root / table / checked_name(experiment) / TABLE_FILE
+
+    def folder(self, experiment: str) -> UPath:
+        """Where the assets that are not tables lie."""
+        return self.root / RECORDS_FOLDER / checked_name(experiment) / "files"
 
     def scan(self, table: str, experiment: str) -> pl.LazyFrame:
         """The table as it is now, even if it is replaced before the frame is collected."""
@@ -46,66 +91,12 @@ class Warehouse:
             ) from None
 
     def stamp(self, table: str, experiment: str) -> str | None:
-        """The fingerprint of the input that a table was made from, or None if there is no table."""
+        """The data version in a table's footer, or None if there is no whole table."""
         try:
             with self.path(table, experiment).open("rb") as stored:
                 return pq.read_metadata(stored).metadata[_FINGERPRINT.encode()].decode()
         except (FileNotFoundError, pa.ArrowInvalid):
             return None
-
-    def write(
-        self, table: Table, experiment: str, content: pl.DataFrame | Iterable[pl.DataFrame], fingerprint: str
-    ) -> int:
-        """Replace a table with a frame, or with batches of it. Return the number of rows."""
-
-        def stored(frame: pl.DataFrame) -> pl.DataFrame:
-            frame = table.conform(frame)
-            return frame.insert_column(
-                0, pl.repeat(experiment, frame.height, dtype=pl.String, eager=True).alias(EXPERIMENT.name)
-            )
-
-        if isinstance(content, pl.DataFrame):
-            with files.replacing(self.path(table.name, experiment)) as partial, partial.open("wb") as sink:
-                stored(content).write_parquet(
-                    sink, compression="lz4", row_group_size=ROW_GROUP, metadata=_stamps(fingerprint)
-                )
-            return content.height
-        batches = iter(content)
-        frames = chain([next(batches, table.empty())], batches)
-        return self._stream(table, experiment, (stored(frame).to_arrow() for frame in frames), fingerprint)
-
-    def write_readings(
-        self,
-        table: Table,
-        experiment: str,
-        batches: Iterable[tuple[pl.DataFrame, pl.DataFrame]],
-        on: str,
-        fingerprint: str,
-    ) -> int:
-        """Replace a table whose text depends on the series alone, without spelling it out for each reading.
-
-        A batch is its readings and its series, both sorted by the number in the column `on`.
-        """
-        texts = [column.name for column in table.columns if column.dtype == pl.String]
-        nothing = (table.empty().drop(texts), table.empty())
-        spelt = (spread(table, experiment, *batch, on) for batch in chain([nothing], batches))
-        return self._stream(table, experiment, spelt, fingerprint)
-
-    def _stream(self, table: Table, experiment: str, batches: Iterable[pa.Table], fingerprint: str) -> int:
-        with files.replacing(self.path(table.name, experiment)) as partial:
-            return write_batches(partial, batches, _stamps(fingerprint))
-
-    def _file(self, experiment: str, name: str) -> UPath:
-        return self.root / RECORDS_FOLDER / checked_name(experiment) / "files" / checked_name(name)
-
-    def write_file(self, experiment: str, name: str, content: bytes) -> None:
-        files.write_bytes(self._file(experiment, name), content)
-
-    def read_file(self, experiment: str, name: str) -> bytes | None:
-        return files.read_bytes(self._file(experiment, name))
-
-    def remove_file(self, experiment: str, name: str) -> None:
-        self._file(experiment, name).unlink(missing_ok=True)
 
     def _folders(self, experiment: str) -> list[UPath]:
         return [
@@ -114,13 +105,9 @@ class Warehouse:
         ]
 
     def remove_partials(self, experiment: str) -> None:
-        for folder in (*self._folders(experiment), self._file(experiment, "any").parent):
+        for folder in (*self._folders(experiment), self.folder(experiment)):
             files.remove_partials(folder)
 
     def remove(self, experiment: str) -> None:
         for folder in self._folders(experiment):
             files.remove_tree(folder)
-
-
-def _stamps(fingerprint: str) -> dict[str, str]:
-    return {_FINGERPRINT: fingerprint, _VERSION: str(FORMAT_VERSION)}

@@ -5,7 +5,7 @@ import pytest
 
 from telemetry_assets.report.comparison import compare
 from telemetry_assets.schemas.tables import MEASURES
-from telemetry_assets.storage import state
+from telemetry_assets_tests import support
 
 
 def measures(*rows):
@@ -46,8 +46,7 @@ def pair(home):
             {"name": "wobbly_seconds", "value": wobbly, "standard_error": 30, "n": 5},
             {"name": "workload_class", "verdict": kind, "better": None},
         )
-        home.warehouse.write(MEASURES, name, rows, "any")
-        state.update(home, name, status="complete")
+        support.store(home, name, MEASURES, rows)
 
 
 @pytest.mark.parametrize(
@@ -83,8 +82,7 @@ def test_a_measure_without_an_interval_fails_only_a_gate_that_names_it(
 ):
     home.create()
     for name, seconds in (("a", 100), ("b", 150)):
-        home.warehouse.write(MEASURES, name, measures({"name": "makespan", "value": seconds}), "any")
-        state.update(home, name, status="complete")
+        support.store(home, name, MEASURES, measures({"name": "makespan", "value": seconds}))
     code, output, errors = call("compare", *order, "--fail-on", rule)
     assert (code, "no interval" in errors) == (status, warned)
     assert "1 untested" in output

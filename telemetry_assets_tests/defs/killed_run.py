@@ -6,6 +6,7 @@ import sys
 
 from telemetry_assets.pipeline.step import Job
 from telemetry_assets.pipeline.steps import STEPS
+
 from telemetry_assets.storage import files
 from telemetry_assets.storage.home import Home
 

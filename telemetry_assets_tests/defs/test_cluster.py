@@ -10,13 +10,13 @@ import dagster as dg
 import pytest
 import requests
 from polars.testing import assert_frame_equal
+from telemetry_assets.defs.runs import KILLED
 
+from telemetry_assets.analyses.registry import TABLES
 from telemetry_assets.defs.deployment.instance import open_instance
 from telemetry_assets.defs.deployment.workers import WORKER_TAG
-from telemetry_assets.defs.runs import KILLED
 from telemetry_assets.errors import UsageError
-from telemetry_assets.pipeline.steps import TABLES
-from telemetry_assets.storage import locks, state
+from telemetry_assets.storage import freshness, locks
 from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import scraped, servers, support
 
@@ -91,7 +91,7 @@ def test_a_run_survives_a_killed_worker_and_gives_the_embedded_tables(config, sa
 
         until(in_a_step)
         (first,) = instance.get_runs(dg.RunsFilter(tags={"dagster/partition": "job"}))
-        assert state.standing(home, "job").state == "running"
+        assert freshness.status(home, "job").state == "running"
         killed = int(first.tags[WORKER_TAG].partition("@")[0])
         os.killpg(workers[killed].pid, signal.SIGKILL)
 
@@ -105,7 +105,7 @@ def test_a_run_survives_a_killed_worker_and_gives_the_embedded_tables(config, sa
         assert int(second.tags[WORKER_TAG].partition("@")[0]) in workers.keys() - {killed}
         assert instance.get_materialized_partitions(dg.AssetKey("report")) == {"job"}
 
-    assert state.standing(home, "job").state == "complete"
+    assert freshness.status(home, "job").state == "complete"
     assert b"<html" in home.report("job").read_bytes()
     embedded = Home(tmp_path / "embedded")
     assert support.telemetry(embedded.root, "run", samples).returncode == 0

@@ -4,14 +4,14 @@ from datetime import UTC, datetime
 import dagster as dg
 import pytest
 import yaml
+from telemetry_assets.defs.runs import PARTITION_TAG, PROCESS_TAG, process_mark
 
 import telemetry_assets
+from telemetry_assets.analyses.registry import TABLES
 from telemetry_assets.defs import metadata
 from telemetry_assets.defs.deployment.instance import SETTINGS, open_instance
 from telemetry_assets.defs.execute import runner
-from telemetry_assets.defs.runs import PARTITION_TAG, PROCESS_TAG, process_mark
-from telemetry_assets.pipeline.steps import TABLES
-from telemetry_assets.storage import state
+from telemetry_assets.storage import records
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import meter, write
 
@@ -88,7 +88,8 @@ def test_the_sensor_ends_a_killed_run_and_tries_it_again_but_not_for_ever(home, 
     assert [tick(), tick()] == [[], ["site"]]
     job, requested = defs.resolve_job_def("run_experiment"), []
     for _ in range(3):
-        state.update(home, "site", status="started")
+        with records.editing(home, "site") as record:
+            record.status = "started"
         tags = {PARTITION_TAG: "site", PROCESS_TAG: f"{process_mark()}0"}
         run = instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED, tags=tags)
         requested.append(tick())

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from telemetry_assets.pipeline.analyse import analyse
+from telemetry_assets.pipeline.step import Job
+from telemetry_assets.pipeline.steps import STEPS, TABLES
 
 import telemetry_assets
 from telemetry_assets.analyses.registry import ANALYSES
 from telemetry_assets.ingest import cache as parsing
-from telemetry_assets.pipeline.analyse import analyse
-from telemetry_assets.pipeline.step import Job
-from telemetry_assets.pipeline.steps import STEPS, TABLES
 from telemetry_assets.simulate import render
-from telemetry_assets.storage import sql, state
+from telemetry_assets.storage import freshness, sql
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import meter, write
 
@@ -59,12 +59,12 @@ def test_a_kill_in_any_step_leaves_whole_tables_and_the_next_run_mends_them(
     assert leftovers(home)
     for name, frame in tables(home).items():
         assert frame.equals(before[name]) or frame.equals(after[name]), name
-    assert state.standing(home, "site").state == "out of date"
+    assert freshness.status(home, "site").state == "out of date"
     assert "Out of date" in home.report("site").read_text()
 
     run(tmp_path / "site", home)
     assert [name for name, frame in tables(home).items() if not frame.equals(after[name])] == []
-    assert state.standing(home, "site").state == "complete"
+    assert freshness.status(home, "site").state == "complete"
     assert "Out of date" not in home.report("site").read_text()
     assert not leftovers(home)
 
@@ -120,7 +120,7 @@ def test_running_only_some_steps_on_new_input_shows_as_out_of_date(tmp_path, hom
     meter(tmp_path / "site", 300)
     outcomes = [step.run(Job(home, "site")) for step in (STEPS[0], *STEPS[2:])]
     assert not outcomes[-1].checks[0].passed
-    assert state.standing(home, "site").state == "out of date"
+    assert freshness.status(home, "site").state == "out of date"
     assert "different inputs" in home.report("site").read_text()
 
 
@@ -145,7 +145,7 @@ def test_a_file_that_changes_while_it_is_read_is_read_again(tmp_path, home, monk
     monkeypatch.setattr(parsing, "read_file", read_then_change)
     power = run(meter(tmp_path / "site", 200), home).table("signals").filter(metric="platform_power_watts")
     assert (power.height, power["value"].mean()) == (15, 300)
-    assert "has changed" in state.standing(home, "site").why
+    assert "has changed" in freshness.status(home, "site").why
 
 
 def test_adding_a_trial_parses_no_other_file_again(tmp_path, home, monkeypatch):
@@ -198,7 +198,7 @@ def test_two_runs_of_one_experiment_at_once_both_succeed(tmp_path, home, before_
     errors = [process.communicate(timeout=300)[1] for process in runs]
     assert [process.returncode for process in runs] == [0, 0], errors
     assert [name for name, frame in tables(home).items() if not frame.equals(before_and_after[0][name])] == []
-    assert state.standing(home, "site").state == "complete"
+    assert freshness.status(home, "site").state == "complete"
 
 
 def test_the_same_input_gives_the_same_tables(tmp_path):

@@ -11,7 +11,7 @@ import requests
 from playwright.sync_api import expect
 
 from telemetry_assets.defs.deployment.instance import open_instance
-from telemetry_assets.storage import state
+from telemetry_assets.storage import freshness, records
 from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import servers, support
 from telemetry_assets_tests.samples import meter, write
@@ -54,7 +54,7 @@ def ui(tmp_path_factory):
 
 def test_a_folder_dropped_into_landing_materializes_beside_one_that_fails(ui):
     home, _ = ui
-    assert [(each.name, each.state) for each in state.standings(home)] == [
+    assert [(each.name, each.state) for each in freshness.statuses(home)] == [
         ("broken", "failed"),
         ("site", "complete"),
     ]
@@ -86,7 +86,7 @@ def test_the_browser_shows_the_graph_a_failed_check_and_the_report(ui, browser):
 def test_a_killed_command_leaves_a_run_that_the_next_one_ends(tmp_path, home, call):
     folder = meter(tmp_path / "site")
     process = subprocess.Popen(support.command(home.root, "run", folder), stderr=subprocess.DEVNULL)
-    wait_for(lambda: state.read(home, "site").status == "started")
+    wait_for(lambda: records.read(home, "site").status == "started")
     process.kill(), process.wait()
     assert "out of date" in call("list")[1]
     assert statuses(home) == [("site", "STARTED")]

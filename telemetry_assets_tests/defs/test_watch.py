@@ -2,6 +2,7 @@ import builtins
 import io
 
 from telemetry_assets.pipeline.watch import fingerprints, settled
+
 from telemetry_assets_tests.samples import meter, write
 
 

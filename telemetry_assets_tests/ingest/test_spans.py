@@ -2,7 +2,7 @@
 
 import pytest
 
-from telemetry_assets.pipeline.step import BlockedError
+from telemetry_assets.errors import TelemetryError
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import at, events, write
 
@@ -26,7 +26,7 @@ def test_a_column_is_the_task_if_the_events_need_it_to_pair(tmp_path, seconds):
 
 
 def test_overlapping_starts_of_one_key_are_not_paired(tmp_path):
-    with pytest.raises(BlockedError, match=r"table\.task"):
+    with pytest.raises(TelemetryError, match=r"table\.task"):
         support.load(log(tmp_path, "time,host,phase,type", [("solve", 0, 25)], columns=4))
 
 
@@ -47,7 +47,7 @@ def test_the_phase_changes_within_a_task_and_the_host_does_not(tmp_path):
 
 def test_a_single_start_is_said_to_lack_its_stop(tmp_path):
     path = write(tmp_path / "log.csv", "time,host,phase,type,task\n2025-03-03T11:00:00Z,a,x,START,1\n")
-    with pytest.raises(BlockedError, match="START with no STOP"):
+    with pytest.raises(TelemetryError, match="START with no STOP"):
         support.load(path)
 
 

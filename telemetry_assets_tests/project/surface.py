@@ -6,8 +6,8 @@ from pathlib import Path
 
 import telemetry_assets
 from telemetry_assets import cli
-from telemetry_assets.catalogue import CATALOGUE
-from telemetry_assets.pipeline.steps import STEPS
+from telemetry_assets.analyses.registry import CHECKS, TABLES
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.settings import Settings
 from telemetry_assets.settings.home import HomeSettings
 from telemetry_assets.settings.loading import keys_of
@@ -29,13 +29,12 @@ def _commands(parser, called):
 
 def surface(home):
     names = {line for name in cli.COMMANDS for line in _commands(cli._parser([name]), "telemetry")}
-    for step in STEPS:
-        names |= {
-            f"column {table.name}.{c.name} {c.dtype.base_type()}"
-            for table in step.tables
-            for c in table.columns
-        }
-        names |= {f"check {check.asset}.{check.name}" for check in step.checks}
+    names |= {
+        f"column {table.name}.{c.name} {c.dtype.base_type()}"
+        for table in TABLES.values()
+        for c in table.columns
+    }
+    names |= {f"check {check.asset}.{check.name}" for check in CHECKS.values()}
     defs = telemetry_assets.dagster_definitions(home=home)
     names |= {f"asset {spec.key.to_user_string()}" for spec in defs.resolve_all_asset_specs()}
     names |= {f"definition {each.name}" for each in (*defs.jobs, *defs.sensors, *defs.schedules)}

@@ -4,10 +4,10 @@ import json
 import tarfile
 
 import pytest
-
-import telemetry_assets
 from telemetry_assets.pipeline.step import Job
 from telemetry_assets.pipeline.steps import STEPS
+
+import telemetry_assets
 from telemetry_assets.storage.layout import FORMAT_VERSION
 from telemetry_assets_tests.project.surface import RELEASED, released, surface
 

@@ -6,7 +6,7 @@ import pytest
 import telemetry_assets
 from telemetry_assets.analyses.registry import ANALYSES
 from telemetry_assets.report import server
-from telemetry_assets.report.publish import publish_overview
+from telemetry_assets.report.publish import write_overview
 from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import at, every, meter, reply, series, write
@@ -112,7 +112,7 @@ def test_the_overview_shows_a_trend_across_windows(tmp_path, home, browser):
             series("platform_power_watts", every(60, [watts] * 11, 86_400 * day)),
         )
         support.analyse(tmp_path / f"site-2025-06-1{day}.json", "energy", home=home).report()
-    publish_overview(home)
+    write_overview(home)
     page = opened(browser, home.root / "reports" / "index.html")
     trends = [json.loads(text)["data"][0] for text in page.locator("#trends script").all_text_contents()]
     assert [200, 210, 400] in [trend["y"] for trend in trends]

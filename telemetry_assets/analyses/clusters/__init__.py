@@ -12,7 +12,7 @@ import polars as pl
 from telemetry_assets.analyses.clusters import by_host, describe, outliers
 from telemetry_assets.analyses.clusters.grouping import Grouping, Matrix, group
 from telemetry_assets.analyses.clusters.members import LEAST_MEMBERS, NOUNS, Members, members_of, named, spelt
-from telemetry_assets.analyses.shared.base import Analysis, Finding, NotApplicableError, Result
+from telemetry_assets.analyses.shared.base import Analysis, Finding, NotApplicableError, Whole
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Stats, rows
 from telemetry_assets.schemas.table import ENTITY, HOST, KIND, TRIAL, Table, flag, integer, number, text
 from telemetry_assets.storage.experiment import Experiment
@@ -38,7 +38,7 @@ ASSIGNMENTS = Table(
 )
 
 
-def run(experiment: Experiment) -> Result:
+def run(experiment: Experiment) -> Whole:
     kinds = [found for kind in NOUNS if (found := members_of(experiment, kind))]
     hosts = outliers.outlying_hosts(experiment.table("node_features"))
     crowded = outliers.crowded_cpus(experiment.table("lwp_features"), experiment.table("hwt_features"))
@@ -79,7 +79,7 @@ def run(experiment: Experiment) -> Result:
     assignments = pl.concat(assigned)
     blocks += _host_blocks(experiment, assignments, hosts, crowded)
     stats = [Stats(figures)] if figures else []
-    return Result(
+    return Whole(
         {ASSIGNMENTS.name: assignments}, _with_real_charts(findings, blocks), blocks=[*stats, *blocks]
     )
 
@@ -141,8 +141,13 @@ ANALYSIS = Analysis(
     name="clusters",
     title="Clusters",
     question="Which threads, GPUs, hosts and pods behave alike, and which stand apart?",
-    group="workloads",
+    group="clusters",
     reads=(*(f"{kind}_features" for kind in NOUNS), "render_hosts", "entities"),
     tables=(ASSIGNMENTS,),
-    run=run,
+    module=__name__,
+    settings=("clusters",),
+    compute=run,
+    frames=lambda whole: whole.tables,
+    conclude=Whole.conclusions,
+    section=lambda whole: whole.blocks,
 )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from telemetry_assets import words
 from telemetry_assets.analyses.shared.features import BORN_IN_TRIAL
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.storage.experiment import Experiment
 
 NOUNS = {"lwp": "thread", "hwt": "hardware thread", "gpu": "GPU", "node": "host", "pod": "pod"}

@@ -18,7 +18,7 @@ from telemetry_assets.analyses.drivers.correlations import FEWEST_WINDOWS, Corre
 from telemetry_assets.analyses.drivers.models import FEWEST_READINGS, Modeller, sample_of
 from telemetry_assets.analyses.drivers.summary import findings, leading_models, measures, typical
 from telemetry_assets.analyses.drivers.tables import BASELINES, CORRELATIONS, DRIVERS, MODELS
-from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Result
+from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Whole
 from telemetry_assets.analyses.shared.blocks import Block
 from telemetry_assets.analyses.shared.machines import machine_series, machines
 from telemetry_assets.signals.clocks import needs_zone, on_one_clock
@@ -45,7 +45,7 @@ def _relevant(experiment: Experiment) -> pl.DataFrame:
     return series.filter(is_target.any().over("trial", "host") | (in_pair & long_enough))
 
 
-def run(experiment: Experiment) -> Result:
+def run(experiment: Experiment) -> Whole:
     relevant = _relevant(experiment)
     series = on_one_clock(relevant, ("trial", "host"))
     withheld = needs_zone("the relation between some metrics") if series.height < relevant.height else None
@@ -89,7 +89,7 @@ def run(experiment: Experiment) -> Result:
         )
     if usual.height:
         blocks += section.baseline_blocks(experiment, series, usual)
-    return Result(
+    return Whole(
         tables={
             CORRELATIONS.name: correlations,
             BASELINES.name: baselines,
@@ -109,8 +109,13 @@ ANALYSIS = Analysis(
     name="drivers",
     title="What drives power",
     question="Which metrics move with power, and how well do they predict it?",
-    group="energy",
+    group="power_drivers",
     reads=("signals", "signal_series", "entities"),
     tables=(CORRELATIONS, BASELINES, MODELS, DRIVERS),
-    run=run,
+    module=__name__,
+    settings=("energy.same_host",),
+    compute=run,
+    frames=lambda whole: whole.tables,
+    conclude=Whole.conclusions,
+    section=lambda whole: whole.blocks,
 )

@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from telemetry_assets.analyses.drivers.correlations import FEWEST_WINDOWS
 from telemetry_assets.analyses.shared.machines import Machine, Signal
-from telemetry_assets.catalogue import CATALOGUE
 from telemetry_assets.catalogue.metric import folded
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.units import parse_unit
 
 BASELINE_PAIRS = {

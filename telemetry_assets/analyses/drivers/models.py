@@ -12,7 +12,7 @@ from telemetry_assets.analyses.drivers.regression import BLOCKS, Fit, fit_all
 from telemetry_assets.analyses.drivers.tables import DRIVERS, MODELS
 from telemetry_assets.analyses.shared.align import is_coarser, means_on
 from telemetry_assets.analyses.shared.machines import Signal
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.signals.traces import Times, Values
 
 FEWEST_READINGS = 4 * BLOCKS

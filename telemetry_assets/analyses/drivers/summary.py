@@ -7,7 +7,7 @@ import polars as pl
 from telemetry_assets.analyses.drivers.candidates import is_level
 from telemetry_assets.analyses.drivers.regression import BLOCKS
 from telemetry_assets.analyses.shared.base import Finding, Measure
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.words import amount, count, duration, figure, listing, percent
 
 Row = dict[str, Any]

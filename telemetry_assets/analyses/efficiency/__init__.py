@@ -29,7 +29,7 @@ from telemetry_assets.analyses.efficiency.totals import (
     mean,
     new_xid_errors,
 )
-from telemetry_assets.analyses.shared.base import Analysis, Measure, NotApplicableError, Result
+from telemetry_assets.analyses.shared.base import Analysis, Measure, NotApplicableError, Whole
 from telemetry_assets.analyses.shared.blocks import Chart
 from telemetry_assets.analyses.shared.statistics import mean_estimate
 from telemetry_assets.signals.clocks import clocks_differ, needs_zone
@@ -80,7 +80,7 @@ def _limits(cards: pl.DataFrame) -> str | None:
     return f"{'; '.join(named)}." if named else None
 
 
-def run(experiment: Experiment) -> Result:
+def run(experiment: Experiment) -> Whole:
     settings = experiment.settings.fleet
     found = experiment.find(*QUANTITIES)
     if not found["quantity"].is_in(["gpu_utilization_percent", "gpu_power_watts"]).any():
@@ -109,7 +109,7 @@ def run(experiment: Experiment) -> Result:
         blocks = [block for block in blocks if not (isinstance(block, Chart) and block.id == "over-time")]
     drawn = {block.id for block in blocks if isinstance(block, Chart)}
     found_waste = [*map(findings.unclear_scale, fractions), *findings.find(totals, errors, cards)]
-    return Result(
+    return Whole(
         tables={
             GPU_EFFICIENCY.name: pl.concat(map(stored, kept)) if kept else map(stored, read()),
             GPU_SUMMARY.name: summary,
@@ -127,9 +127,14 @@ ANALYSIS = Analysis(
     name="efficiency",
     title="GPU efficiency",
     question="How much of what the GPUs could do did they do, and who held the ones that did nothing?",
-    group="gpu_fleet",
+    group="gpu_efficiency",
     reads=("signals", "signal_series", "entities"),
     tables=(GPU_EFFICIENCY, GPU_SUMMARY, GPU_ALLOCATIONS),
-    run=run,
+    module=__name__,
+    settings=("fleet",),
+    compute=run,
+    frames=lambda whole: whole.tables,
+    conclude=Whole.conclusions,
+    section=lambda whole: whole.blocks,
     checks=(POWER_LIMITS,),
 )

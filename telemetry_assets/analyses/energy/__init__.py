@@ -20,14 +20,14 @@ from telemetry_assets.analyses.energy.tables import (
     RECONCILIATION,
     TOTALS,
 )
-from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Result
+from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Whole
 from telemetry_assets.analyses.shared.blocks import Text
 from telemetry_assets.analyses.shared.machines import machine_series
 from telemetry_assets.signals.clocks import SET_TIMEZONE
 from telemetry_assets.storage.experiment import Experiment
 
 
-def run(experiment: Experiment) -> Result:
+def run(experiment: Experiment) -> Whole:
     series = machine_series(experiment)
     meters, unread = find_meters(experiment, series), unread_doubts(experiment, series)
     if meters.is_empty():
@@ -37,10 +37,10 @@ def run(experiment: Experiment) -> Result:
                 "column whose header states W, J or Wh."
             )
         asked = f"{unread[0].problem} {unread[0].cure}"
-        return Result(blocks=[Text(asked)], checks=[METERS.failed(asked)], limits=asked)
+        return Whole(blocks=[Text(asked)], checks=[METERS.failed(asked)], limits=asked)
     balance = strike_balance(experiment, series, meters)
     balance.doubts += unread
-    return Result(
+    return Whole(
         tables={
             TOTALS.name: balance.totals,
             RECONCILIATION.name: balance.reconciliation,
@@ -76,6 +76,11 @@ ANALYSIS = Analysis(
     group="energy",
     reads=("signals", "signal_series", "entities", "raw_series", "spans", "trials", "files", "records"),
     tables=(TOTALS, RECONCILIATION, JOBS, PODS),
-    run=run,
+    module=__name__,
+    settings=("energy", "metrics", "filter", "timezone"),
+    compute=run,
+    frames=lambda whole: whole.tables,
+    conclude=Whole.conclusions,
+    section=lambda whole: whole.blocks,
     checks=(BALANCE, METERS, COVERAGE),
 )

@@ -38,19 +38,19 @@ from telemetry_assets.analyses.energy.reconcile import reconcile, reconcile_repo
 from telemetry_assets.analyses.energy.suspects import setting_doubts, spike_doubts, sum_doubts, with_levels
 from telemetry_assets.analyses.energy.tables import JOBS, JOULES_PER_KWH, PODS, RECONCILIATION, TOTALS
 from telemetry_assets.analyses.energy.tariffs import Tariff, find_tariffs, when_priced
-from telemetry_assets.analyses.shared.completeness import (
-    FILTER_FIX,
-    FILTER_PROBLEM,
-    WHOLE_COVERAGE,
-    filter_needs_zone,
-    missing_files,
-)
 from telemetry_assets.analyses.shared.holding import known_sum
 from telemetry_assets.analyses.shared.integrate import segments
 from telemetry_assets.analyses.shared.machines import in_watts
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.schemas.table import UTC_TIME
 from telemetry_assets.signals.clocks import CLOCK, MIXED, clocks_differ, on_one_clock, shared_clock
+from telemetry_assets.signals.completeness import (
+    FILTER_FIX,
+    FILTER_PROBLEM,
+    WHOLE_COVERAGE,
+    filter_needs_zone,
+    missing_files,
+)
 from telemetry_assets.signals.traces import GAP_CADENCES
 from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets.words import listing, percent

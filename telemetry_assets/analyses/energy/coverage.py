@@ -4,10 +4,10 @@ import polars as pl
 
 from telemetry_assets.analyses.energy.doubts import has_real_clock
 from telemetry_assets.analyses.energy.meters import MACHINE
-from telemetry_assets.analyses.shared.completeness import trial_lengths
-from telemetry_assets.analyses.shared.integrate import seconds_between
 from telemetry_assets.analyses.shared.machines import by_machine
 from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.signals.clocks import seconds_between
+from telemetry_assets.signals.completeness import trial_lengths
 from telemetry_assets.signals.traces import SECOND
 from telemetry_assets.storage.experiment import Experiment
 

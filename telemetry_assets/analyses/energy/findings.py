@@ -7,11 +7,11 @@ from telemetry_assets.analyses.energy.nesting import KNOWN_DOMAINS
 from telemetry_assets.analyses.energy.reconcile import exceeding
 from telemetry_assets.analyses.energy.tables import BALANCE, COVERAGE, JOULES_PER_KWH, METERS
 from telemetry_assets.analyses.shared.base import Finding, Measure
-from telemetry_assets.analyses.shared.completeness import WHOLE_COVERAGE
 from telemetry_assets.analyses.shared.statistics import mean_estimate
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.schemas.checks import CheckResult
 from telemetry_assets.signals.clocks import SET_TIMEZONE
+from telemetry_assets.signals.completeness import WHOLE_COVERAGE
 from telemetry_assets.words import amount, count, energy, figure, listing, percent
 
 _NOTABLE_IDLE_SHARE = 0.25

@@ -9,8 +9,9 @@ from telemetry_assets.analyses.energy.doubts import Doubt
 from telemetry_assets.analyses.energy.meters import MACHINE
 from telemetry_assets.analyses.energy.tables import JOBS, JOULES_PER_KWH
 from telemetry_assets.analyses.energy.tariffs import Tariff, when_priced, with_greenest_start
-from telemetry_assets.analyses.shared.integrate import integrate_over, seconds_between
+from telemetry_assets.analyses.shared.integrate import integrate_over
 from telemetry_assets.analyses.shared.machines import by_machine
+from telemetry_assets.signals.clocks import seconds_between
 from telemetry_assets.storage.experiment import Experiment
 
 MATCHING_JOBS = (

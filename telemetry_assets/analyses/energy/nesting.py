@@ -9,7 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 from telemetry_assets.analyses.energy.meters import WHOLE_MACHINE, subject_of
-from telemetry_assets.analyses.shared.completeness import WHOLE_COVERAGE
+from telemetry_assets.signals.completeness import WHOLE_COVERAGE
 
 _INSIDE = {
     "wall": "total",  # Only pods have a `total`.

@@ -4,8 +4,9 @@ import polars as pl
 
 from telemetry_assets.analyses.energy.nesting import Comparison
 from telemetry_assets.analyses.energy.tables import RECONCILIATION, TOLERANCE
-from telemetry_assets.analyses.shared.completeness import WHOLE_COVERAGE
-from telemetry_assets.analyses.shared.integrate import integrate_over, seconds_between
+from telemetry_assets.analyses.shared.integrate import integrate_over
+from telemetry_assets.signals.clocks import seconds_between
+from telemetry_assets.signals.completeness import WHOLE_COVERAGE
 
 # The comparison is made block by block, so that a gap in one meter costs only the blocks that it touches.
 _BLOCKS = 100

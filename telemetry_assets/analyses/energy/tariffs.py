@@ -8,10 +8,10 @@ import polars as pl
 
 from telemetry_assets.analyses.energy.doubts import Doubt, zone_doubt
 from telemetry_assets.analyses.energy.tables import JOULES_PER_KWH
-from telemetry_assets.analyses.shared.completeness import WHOLE_COVERAGE
-from telemetry_assets.analyses.shared.integrate import integrate_over, seconds_between
+from telemetry_assets.analyses.shared.integrate import integrate_over
 from telemetry_assets.schemas.table import UTC_TIME
-from telemetry_assets.signals.clocks import CLOCK
+from telemetry_assets.signals.clocks import CLOCK, seconds_between
+from telemetry_assets.signals.completeness import WHOLE_COVERAGE
 from telemetry_assets.signals.traces import GAP_CADENCES, SECOND
 from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets.words import listing

@@ -7,7 +7,7 @@ its GPUs here.
 import polars as pl
 
 from telemetry_assets.analyses.features import inherit
-from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Result
+from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Whole
 from telemetry_assets.analyses.shared.blocks import Text, rows
 from telemetry_assets.analyses.shared.features import entity_features
 from telemetry_assets.schemas.table import ENTITY, HOST, TRIAL, Column, Table, integer, number, text
@@ -44,7 +44,7 @@ _TABLES = {
 }
 
 
-def run(experiment: Experiment) -> Result:
+def run(experiment: Experiment) -> Whole:
     own = {
         kind: entity_features(experiment, experiment.find(kind=kind))
         for kind in ("hwt", "lwp", "gpu", "node")
@@ -74,15 +74,20 @@ def run(experiment: Experiment) -> Result:
         "Each entity's signals are summed up as one row, which the classifier and the clusters read. "
         "Query the tables with `telemetry sql`."
     )
-    return Result(tables, blocks=[introduction, rows("Feature tables", sizes, headers)])
+    return Whole(tables, blocks=[introduction, rows("Feature tables", sizes, headers)])
 
 
 ANALYSIS = Analysis(
     name="features",
     title="Features",
     question="What does each thread, GPU and node look like, as one row of numbers?",
-    group="workloads",
+    group="features",
     reads=("signals", "signal_series", "entities"),
     tables=tuple(_TABLES.values()),
-    run=run,
+    module=__name__,
+    settings=(),
+    compute=run,
+    frames=lambda whole: whole.tables,
+    conclude=Whole.conclusions,
+    section=lambda whole: whole.blocks,
 )

@@ -22,7 +22,7 @@ from telemetry_assets.analyses.fleet.tables import (
     QUEUES_RESOLVE,
     USAGE_FITS_CAPACITY,
 )
-from telemetry_assets.analyses.shared.base import Analysis, Measure, NotApplicableError, Result
+from telemetry_assets.analyses.shared.base import Analysis, Measure, NotApplicableError, Whole
 from telemetry_assets.analyses.shared.blocks import Chart
 from telemetry_assets.analyses.shared.statistics import mean_estimate
 from telemetry_assets.catalogue.identity import UNKNOWN
@@ -98,7 +98,7 @@ def _checks(fleet: Survey) -> list[CheckResult]:
     ]
 
 
-def run(experiment: Experiment) -> Result:
+def run(experiment: Experiment) -> Whole:
     records = experiment.scan("records").filter(pl.col("kind").is_in(list(KINDS))).collect()
     if experiment.find(*_DEMAND).is_empty() and not records["kind"].is_in(["Workload", "ClusterQueue"]).any():
         raise NotApplicableError(_NEEDS)
@@ -120,7 +120,7 @@ def run(experiment: Experiment) -> Result:
     open_cases = fleet.nodegroups.with_columns(findings.place("nodegroup")).filter(
         pl.col("diagnosis") == "unknown"
     )
-    return Result(
+    return Whole(
         tables={
             FLEET_IMBALANCE.name: fleet.hours,
             FLEET_DIAGNOSIS.name: fleet.nodegroups,
@@ -146,6 +146,11 @@ ANALYSIS = Analysis(
     group="gpu_fleet",
     reads=("signals", "signal_series", "entities", "records", "trials", "gpu_efficiency"),
     tables=(FLEET_IMBALANCE, FLEET_DIAGNOSIS, FLEET_QUEUES, FLEET_WAITS),
-    run=run,
+    module=__name__,
+    settings=("fleet", "grid.staleness"),
+    compute=run,
+    frames=lambda whole: whole.tables,
+    conclude=Whole.conclusions,
+    section=lambda whole: whole.blocks,
     checks=(QUEUES_RESOLVE, USAGE_FITS_CAPACITY),
 )

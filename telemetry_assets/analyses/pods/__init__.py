@@ -21,7 +21,7 @@ from telemetry_assets.analyses.pods.tables import (
     pod_features,
     pod_summary,
 )
-from telemetry_assets.analyses.shared.base import Analysis, Finding, NotApplicableError, Result
+from telemetry_assets.analyses.shared.base import Analysis, Finding, NotApplicableError, Whole
 from telemetry_assets.analyses.shared.blocks import Chart
 from telemetry_assets.settings.pods import PodSettings
 from telemetry_assets.signals.clocks import clocks_differ, needs_zone
@@ -92,7 +92,7 @@ def _limits(scalings: list[Scaling], settings: PodSettings) -> str | None:
     return " ".join(notes) or None
 
 
-def run(experiment: Experiment) -> Result:
+def run(experiment: Experiment) -> Whole:
     traces = load_traces(experiment)
     used = experiment.find(*names.OWN, *names.SHARED)
     with_pods = used.filter(pl.col("kind").is_in(["pod", "service"]).any().over("trial"))
@@ -108,7 +108,7 @@ def run(experiment: Experiment) -> Result:
     places = {scaling.workload.name: place for place, scaling in enumerate(charted)}
     blocks = section.blocks(workloads, charted)
     drawn = {block.id for block in blocks if isinstance(block, Chart)}
-    return Result(
+    return Whole(
         tables={
             POD_FEATURES.name: pod_features(traces),
             POD_SUMMARY.name: pod_summary(workloads),
@@ -135,5 +135,10 @@ ANALYSIS = Analysis(
     group="pods",
     reads=("signals", "signal_series", "entities", "trials"),
     tables=(POD_FEATURES, POD_SUMMARY, POD_SCALING),
-    run=run,
+    module=__name__,
+    settings=("pods", "fleet"),
+    compute=run,
+    frames=lambda whole: whole.tables,
+    conclude=Whole.conclusions,
+    section=lambda whole: whole.blocks,
 )

@@ -16,7 +16,7 @@ from telemetry_assets.analyses.pods.tables import statistics
 from telemetry_assets.analyses.pods.trace import Trace, mean
 from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.blocks import Chart
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.words import amount, count, duration, figure, percent
 
 _LINE_POINTS = 160

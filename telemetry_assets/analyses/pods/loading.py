@@ -14,7 +14,7 @@ from telemetry_assets.analyses.pods.curves import Array
 from telemetry_assets.analyses.pods.membership import Members, Row, find_members
 from telemetry_assets.analyses.pods.percentiles import percentile
 from telemetry_assets.analyses.pods.trace import Mask, Trace, mark_the_dead, mean
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.storage.experiment import Experiment
 
 # Pods times steps, over all traces. With seven metrics that is under 250 MB; past it, steps are widened.

@@ -15,7 +15,7 @@ from telemetry_assets.analyses.pods.scaling import LARGE_COUNT, Scaling, public_
 from telemetry_assets.analyses.pods.tables import statistics
 from telemetry_assets.analyses.shared.base import Measure
 from telemetry_assets.analyses.shared.blocks import Block, Heading, Stats, Text, rows
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.words import count, duration, listing
 
 _BETTER: dict[str, Literal["lower", "higher"]] = {names.LATENCY: "lower", names.THROUGHPUT: "higher"}

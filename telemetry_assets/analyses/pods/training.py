@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.tables import statistics
 from telemetry_assets.analyses.pods.trace import Trace
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metrics import CATALOGUE
 
 PARTS = TRAIN, VALIDATION, TEST = ("train", "validation", "test")
 

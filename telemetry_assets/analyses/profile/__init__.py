@@ -11,7 +11,7 @@ from telemetry_assets.analyses.profile.section import overview, profile_blocks
 from telemetry_assets.analyses.profile.summary import METRIC_KEY, summarize
 from telemetry_assets.analyses.profile.sweep import sweep
 from telemetry_assets.analyses.profile.tables import PROFILE_CORRELATIONS, PROFILE_METRICS, QUANTILES
-from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Result
+from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Whole
 from telemetry_assets.analyses.shared.blocks import Stats
 from telemetry_assets.signals.clocks import needs_zone, on_one_clock
 from telemetry_assets.storage.experiment import Experiment
@@ -20,7 +20,7 @@ from telemetry_assets.words import duration
 _NEEDS = "Statistics need a metric with numeric readings."
 
 
-def run(experiment: Experiment) -> Result:
+def run(experiment: Experiment) -> Whole:
     series = experiment.find().filter(pl.col("samples") > 0)
     if series.is_empty():
         return _without_readings(experiment)
@@ -36,7 +36,7 @@ def run(experiment: Experiment) -> Result:
     swept = sweep(experiment, series.with_columns(position), metrics)
     metrics = metrics.hstack(_quantiles([swept.kept[number] for number in metrics["number"]]))
     related = matrices(series, metrics, swept.correlations)
-    return Result(
+    return Whole(
         tables={
             "profile_metrics": metrics,
             "profile_correlations": PROFILE_CORRELATIONS.from_rows(
@@ -61,13 +61,13 @@ def _quantiles(kept: list[np.ndarray]) -> pl.DataFrame:
     return quantiles.with_columns(quantile_samples=pl.Series([len(readings) for readings in kept]))
 
 
-def _without_readings(experiment: Experiment) -> Result:
+def _without_readings(experiment: Experiment) -> Whole:
     spans, hosts = experiment.scan("spans").select(pl.len(), pl.col("host").n_unique()).collect().row(0)
     if not spans:
         raise NotApplicableError(_NEEDS)
     seconds = float(experiment.table("trials")["seconds"].sum())
     figures = {"Hosts": f"{hosts:,}", "Spans": f"{spans:,}", "Duration": duration(seconds)}
-    return Result(blocks=[Stats(figures)], limits=_NEEDS)
+    return Whole(blocks=[Stats(figures)], limits=_NEEDS)
 
 
 ANALYSIS = Analysis(
@@ -77,5 +77,10 @@ ANALYSIS = Analysis(
     group="profile",
     reads=("signals", "signal_series", "trials", "spans"),
     tables=(PROFILE_METRICS, PROFILE_CORRELATIONS),
-    run=run,
+    module=__name__,
+    settings=(),
+    compute=run,
+    frames=lambda whole: whole.tables,
+    conclude=Whole.conclusions,
+    section=lambda whole: whole.blocks,
 )

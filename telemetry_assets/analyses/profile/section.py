@@ -11,7 +11,7 @@ from telemetry_assets.analyses.profile.sweep import Course, Sweep
 from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Rows, Stats, Text, rows
 from telemetry_assets.analyses.shared.features import BORN_IN_TRIAL, entity_counts
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.words import amount, count, duration, percent
 
 _KINDS = {"gpu": "GPU", "hwt": "hardware thread", "lwp": "software thread", "nodegroup": "node group"}

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metrics import CATALOGUE
 
 METRIC_KEY = ("kind", "metric", "unit")
 _KINDS_FIRST = ["gpu", "pod", "node"]

@@ -25,10 +25,9 @@ from telemetry_assets.analyses.regimes.labels import IDLE, UNLABELLED, evidence,
 from telemetry_assets.analyses.regimes.section import findings, section, time_shares
 from telemetry_assets.analyses.regimes.tables import PERIODS, REGIMES
 from telemetry_assets.analyses.shared.align import in_steps
-from telemetry_assets.analyses.shared.base import Analysis, Measure, NotApplicableError, Result
-from telemetry_assets.analyses.shared.integrate import seconds_between
+from telemetry_assets.analyses.shared.base import Analysis, Measure, NotApplicableError, Whole
 from telemetry_assets.analyses.shared.machines import machine_series, machines
-from telemetry_assets.signals.clocks import needs_zone, on_one_clock
+from telemetry_assets.signals.clocks import needs_zone, on_one_clock, seconds_between
 from telemetry_assets.signals.traces import DEFAULT_STALENESS, SECOND, STALE_CADENCES
 from telemetry_assets.storage.experiment import Experiment
 
@@ -90,7 +89,7 @@ def _grid_serves(experiment: Experiment, series: pl.DataFrame) -> bool:
     return step <= _COARSEST_GRID_SECONDS and bool(series.select(suits).item())
 
 
-def run(experiment: Experiment) -> Result:
+def run(experiment: Experiment) -> Whole:
     gauges = wanted(machine_series(experiment))
     series = on_one_clock(gauges, ("trial", "host"), anchor=pl.col("domain").is_null())
     withheld = needs_zone("any period that joins both kinds") if series.height < gauges.height else None
@@ -114,7 +113,7 @@ def run(experiment: Experiment) -> Result:
     periodicity = PERIODS.conform(PERIODS.from_rows(_cycles(experiment, leaders)))
     shares = dict(time_shares(regimes).select("regime", "share").rows())
     idle = Measure("idle_time_percent", "Idle share of the recorded time", 100 * shares.get(IDLE, 0), "%")
-    return Result(
+    return Whole(
         tables={REGIMES.name: regimes, PERIODS.name: periodicity},
         findings=list(findings(regimes, periodicity, len(searched))),
         measures=[] if UNLABELLED in shares else [idle],
@@ -127,9 +126,13 @@ ANALYSIS = Analysis(
     name="regimes",
     title="Regimes",
     question="When did each machine's behaviour change, and what bound it in each period?",
-    group="energy",
+    group="regimes",
     reads=("signals", "aligned_grid", "signal_series", "entities"),
     tables=(REGIMES, PERIODS),
-    run=run,
-    late_imports=("ruptures",),
+    module=__name__,
+    settings=("energy.same_host", "grid.step"),
+    compute=run,
+    frames=lambda whole: whole.tables,
+    conclude=Whole.conclusions,
+    section=lambda whole: whole.blocks,
 )

@@ -21,14 +21,14 @@ from telemetry_assets.analyses.render.tables import RENDER_GPU_FITS, TABLES
 from telemetry_assets.analyses.render.task_gpu_section import partial_note, task_gpu_report
 from telemetry_assets.analyses.render.tile_section import tile_blocks
 from telemetry_assets.analyses.render.waste_section import idle_report, stall_report
-from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Result
+from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Whole
 from telemetry_assets.catalogue.identity import UNKNOWN
-from telemetry_assets.ingest.spans import UNPAIRED
+from telemetry_assets.schemas.tables import UNPAIRED
 from telemetry_assets.signals.clocks import clocks_differ, needs_zone
 from telemetry_assets.storage.experiment import Experiment
 
 
-def run(experiment: Experiment) -> Result:
+def run(experiment: Experiment) -> Whole:
     spans = experiment.scan("spans").filter(kind="phase").drop("labels").collect()
     if spans.is_empty():
         raise NotApplicableError(
@@ -59,7 +59,7 @@ def run(experiment: Experiment) -> Result:
     if (tasks["host"] != UNKNOWN).any():
         reports += [stall_report(log, idle, timed, stalls), idle_report(log, idle)]
     gpu_findings, gpu_blocks = task_gpu_report(log, idle, tasks, gpus, settings.gpu_idle_percent)
-    return Result(
+    return Whole(
         tables={
             "render_phases": phase_statistics(log, "trial"),
             "render_tasks": tasks,
@@ -119,5 +119,10 @@ ANALYSIS = Analysis(
     group="render",
     reads=("spans", "records", "signals", "signal_series", "entities"),
     tables=TABLES,
-    run=run,
+    module=__name__,
+    settings=("render",),
+    compute=run,
+    frames=lambda whole: whole.tables,
+    conclude=Whole.conclusions,
+    section=lambda whole: whole.blocks,
 )

@@ -10,7 +10,7 @@ from telemetry_assets.analyses.render.idle import Idle
 from telemetry_assets.analyses.render.log import Log
 from telemetry_assets.analyses.shared.base import Measure
 from telemetry_assets.analyses.shared.blocks import Stats
-from telemetry_assets.analyses.shared.integrate import seconds_between
+from telemetry_assets.signals.clocks import seconds_between
 from telemetry_assets.words import duration, energy, figure
 
 _MOST_PHASES = 12

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from telemetry_assets.analyses.render.log import Log
-from telemetry_assets.analyses.shared.integrate import seconds_between
-from telemetry_assets.ingest.spans import EVENT_TIME
+from telemetry_assets.schemas.tables import EVENT_TIME
+from telemetry_assets.signals.clocks import seconds_between
 
 # Where the log names no jobs, the whole farm standing still for this many tasks' time ends one.
 _PAUSE_TASKS = 10

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from telemetry_assets.analyses.render import nesting
-from telemetry_assets.analyses.shared.integrate import seconds_between
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.schemas.table import UTC_TIME
+from telemetry_assets.signals.clocks import seconds_between
 
 MICROSECONDS = 1e6
 _TASK = ("trial", "host", "job", "task")

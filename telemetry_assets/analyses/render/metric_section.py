@@ -11,7 +11,7 @@ from telemetry_assets.analyses.render.gpu import METRICS, GpuUse
 from telemetry_assets.analyses.render.log import Log
 from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.words import amount, count, figure, listing
 
 _SCATTER_POINTS = 1000

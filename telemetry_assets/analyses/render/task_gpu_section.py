@@ -9,7 +9,7 @@ from telemetry_assets.analyses.render.log import Log
 from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.base import Finding
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.words import amount, count, duration, energy, percent
 
 _NOTABLE, _SERIOUS = 0.05, 0.10

@@ -8,7 +8,7 @@ from telemetry_assets.analyses.render.gpu import MEANS, MEMORY, POWER, UTILIZATI
 from telemetry_assets.analyses.render.log import Log
 from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, rows
-from telemetry_assets.catalogue import CATALOGUE
+from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.words import amount, count, percent
 
 _MOST_IMAGES = 6

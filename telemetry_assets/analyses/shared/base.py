@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
+import msgspec
 import polars as pl
 
-from telemetry_assets.analyses.shared import completeness
-from telemetry_assets.analyses.shared.blocks import Block, Text
+from telemetry_assets.analyses.shared.blocks import Block, Chart
 from telemetry_assets.schemas.checks import Check, CheckResult
-from telemetry_assets.schemas.table import Table
+from telemetry_assets.schemas.table import Artifact, Table
+from telemetry_assets.settings import Settings
 from telemetry_assets.storage.experiment import Experiment
 
 # What a total's name begins with when it is only a part of the whole.
@@ -22,7 +23,11 @@ class NotApplicableError(Exception):
 
 @dataclass(frozen=True)
 class Finding:
-    """A row of `findings`, which describes the fields. `chart` is the `id` of one of the result's charts."""
+    """A row of `findings`, which describes the fields.
+
+    `chart` is the `id` of one of the section's charts, or several in order of preference. A chart that is
+    not drawn is not linked.
+    """
 
     code: str
     severity: Literal["critical", "warning", "info"]
@@ -34,7 +39,7 @@ class Finding:
     cost_unit: str | None = None
     share: float | None = None
     confidence: Literal["high", "medium", "low"] | None = None
-    chart: str | None = None
+    chart: str | tuple[str, ...] | None = None
     trial: str | None = None
 
 
@@ -58,85 +63,111 @@ class Measure:
     total: bool = False
 
 
-@dataclass
-class Result:
-    """What an analysis gives.
+@dataclass(frozen=True)
+class Conclusions:
+    """`limits` is what the analysis could not do for lack of data, which becomes the reason in `coverage`.
 
-    tables: by name. One that is left out is stored empty. A large one may be an iterator of batches,
-        which is written as it comes; each batch is sorted and checked on its own.
-    files: stored beside the tables, by file name, for `Experiment.file`.
-    limits: what it could not do for lack of data, which becomes the reason in `coverage`.
+    A check that had nothing to check is left out of `checks`.
     """
 
-    tables: Mapping[str, pl.DataFrame | Iterable[pl.DataFrame]] = field(default_factory=dict)
-    findings: Sequence[Finding] = ()
-    measures: Sequence[Measure] = ()
-    blocks: Sequence[Block] = ()
-    checks: Sequence[CheckResult] = ()
-    files: Mapping[str, bytes] = field(default_factory=dict)
+    findings: Iterable[Finding] = ()
+    measures: Iterable[Measure] = ()
+    checks: Iterable[CheckResult] = ()
     limits: str | None = None
 
-    def limited(self, limit: str | None) -> "Result":
-        """The result with one more limit, which also opens its section of the report."""
-        if not limit:
-            return self
-        blocks = [Text(limit), *self.blocks] if self.blocks else []
-        return replace(self, blocks=blocks, limits=f"{limit} {self.limits or ''}".strip())
+
+class Result(msgspec.Struct):
+    """The content of an `<analysis>_result` asset."""
+
+    findings: list[Finding] = []
+    measures: list[Measure] = []
+    checks: list[CheckResult] = []
+    blocks: list[Block] = []
+    ran: bool = True
+    reason: str | None = None
 
 
-@dataclass(frozen=True)
-class Artifact:
-    """An asset that is a file and not a table, such as a trained model."""
+# Tables and files by asset name. One that is left out is stored empty. A large table may be an iterator of
+# batches, which is written as it comes; each batch is sorted and checked on its own.
+Outputs = Mapping[str, pl.DataFrame | Iterable[pl.DataFrame] | bytes]
+Work = TypeVar("Work")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """A step that only makes tables or files, which a later step of the same analysis reads."""
 
     name: str
     description: str
-    file: str
+    group: str
+    reads: tuple[str, ...]
+    settings: tuple[str, ...] = ()
+    outputs: tuple[Table | Artifact, ...]
+    compute: Callable[[Experiment], Outputs]
 
 
-@dataclass(frozen=True)
-class Analysis:
-    """`reads` names the tables that `run` uses, which draws the asset graph; `group` is its box there.
+@dataclass(frozen=True, kw_only=True)
+class Analysis(Generic[Work]):
+    """A question, and the steps that answer it, in order.
 
-    `late_imports` are slow libraries that `run` imports, which a large run loads early on a spare thread.
+    `compute` does the work, `frames` gives the tables, `conclude` the findings, and `section` the report's blocks.
+
+    module: its package, whose files and imports give its code version.
+    group: its box in the asset graph.
+    reads, settings: the assets and the paths of the settings that it may use. It can reach no others.
+    stages: steps of its own that run before it.
+    borrows: given the experiment's name, its settings and a function that lists all names, the inputs that it
+        also needs from other experiments, as (asset, experiment).
     """
 
     name: str
     title: str
     question: str
+    module: str
     group: str
     reads: tuple[str, ...]
-    tables: tuple[Table, ...]
-    run: Callable[[Experiment], Result]
+    settings: tuple[str, ...] = ()
+    tables: tuple[Table, ...] = ()
     checks: tuple[Check, ...] = ()
-    artifacts: tuple[Artifact, ...] = ()
-    late_imports: tuple[str, ...] = ()
+    stages: tuple[Stage, ...] = ()
+    borrows: Callable[[str, Settings, Callable[[], list[str]]], Iterable[tuple[str, str]]] = lambda *_: ()
+    compute: Callable[[Experiment], Work]
+    frames: Callable[[Work], Outputs] = lambda _: {}
+    conclude: Callable[[Work], Conclusions] = lambda _: Conclusions()
+    section: Callable[[Work], Iterable[Block]]
+
+    @property
+    def result(self) -> Artifact:
+        description = f"{self.title}: its findings, measures and report section."
+        return Artifact(f"{self.name}_result", description, f"{self.name}_result.json")
+
+    def result_of(self, work: Work) -> Result:
+        found = self.conclude(work)
+        findings, blocks = list(found.findings), list(self.section(work))
+        drawn = {block.id for block in blocks if isinstance(block, Chart)}
+
+        def linked(finding: Finding) -> Finding:
+            wanted = (finding.chart,) if isinstance(finding.chart, str) else finding.chart or ()
+            return replace(finding, chart=next((chart for chart in wanted if chart in drawn), None))
+
+        return Result(
+            list(map(linked, findings)), list(found.measures), list(found.checks), blocks, reason=found.limits
+        )
 
 
-def _partial_measure(measure: Measure, reason: str) -> Measure:
-    if measure.total:
-        measure = replace(measure, name=PARTIAL_PREFIX + measure.name, label=f"{measure.label} (partial)")
-    return replace(measure, partial_reason=measure.partial_reason or reason)
+@dataclass
+class Whole:
+    """All that an analysis gives, from one function."""
 
+    tables: Outputs = field(default_factory=dict)
+    findings: Sequence[Finding] = ()
+    measures: Sequence[Measure] = ()
+    blocks: Sequence[Block] = ()
+    checks: Sequence[CheckResult] = ()
+    limits: str | None = None
 
-def _partial_finding(finding: Finding, reason: str) -> Finding:
-    if finding.cost is None:
-        return finding
-    return replace(
-        finding,
-        message=f"{finding.message} These figures are partial.",
-        evidence=f"{finding.evidence} {reason}",
-    )
+    def limited(self, limit: str | None) -> "Whole":
+        return replace(self, limits=" ".join(filter(None, (self.limits, limit))) or None)
 
-
-def marking_partial(analysis: Analysis) -> Analysis:
-    """The analysis, with all that it gives marked as partial when the experiment lacks some of its input."""
-
-    def run(experiment: Experiment) -> Result:
-        result = analysis.run(experiment)
-        if not (reason := completeness.missing_input(experiment)):
-            return result
-        result.measures = [_partial_measure(measure, reason) for measure in result.measures]
-        result.findings = [_partial_finding(finding, reason) for finding in result.findings]
-        return result.limited(f"These results are partial. {reason}")
-
-    return replace(analysis, run=run, reads=tuple(dict.fromkeys((*analysis.reads, *completeness.READS))))
+    def conclusions(self) -> Conclusions:
+        return Conclusions(self.findings, self.measures, self.checks, self.limits)

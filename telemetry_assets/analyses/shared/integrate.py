@@ -9,9 +9,7 @@ before the first reading or after the last, and time that no reading covers is r
 
 import polars as pl
 
-
-def seconds_between(start: pl.Expr, stop: pl.Expr) -> pl.Expr:
-    return (stop - start).dt.total_microseconds() / 1e6
+from telemetry_assets.signals.clocks import seconds_between
 
 
 def segments(readings: pl.DataFrame) -> pl.DataFrame:

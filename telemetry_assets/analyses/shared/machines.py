@@ -8,8 +8,8 @@ from functools import cached_property
 
 import polars as pl
 
-from telemetry_assets.catalogue import CATALOGUE, axis_title
 from telemetry_assets.catalogue.identity import is_address
+from telemetry_assets.catalogue.metrics import CATALOGUE, axis_title
 from telemetry_assets.signals.builder import split_traces
 from telemetry_assets.signals.traces import Trace, combine, lives
 from telemetry_assets.storage.experiment import Experiment

@@ -12,7 +12,7 @@ import polars as pl
 
 from telemetry_assets import words
 from telemetry_assets.analyses.shared import charts
-from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Result
+from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Outputs, Stage, Whole
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Stats, rows
 from telemetry_assets.analyses.workloads import (
     diagnosis,
@@ -36,7 +36,7 @@ LEAST_TRIALS = 3
 MOST_CLASSES = 30
 
 
-def run(experiment: Experiment) -> Result:
+def run(experiment: Experiment) -> Whole:
     trials = trial_facts(experiment)
     source = experiment.settings.classifier.from_experiment
     labelled, limits = _labelled(trials)
@@ -45,17 +45,20 @@ def run(experiment: Experiment) -> Result:
     units = units_of(trials, experiment)
     model, basis, comparison = None, "default", None
     if source:
-        model, basis, limits = stored.loads(experiment.file(stored.FILE, source), source), source, None
+        model, basis, limits = (
+            stored.loads(experiment.borrowed(CLASSIFIER.name).get(source) or None, source),
+            source,
+            None,
+        )
     elif labelled.height:
         learnt_from = units.join(labelled, on="trial", how="semi", maintain_order="left")
         comparison = validation.compare(learnt_from, stored.reference().filter(example="programs"))
         limits = limits if comparison else "No classifier was trained: the labelled trials share no features."
     scores = validation.scores(comparison) if comparison else []
-    files = {}
     if comparison:
         trained = models.fit(comparison.chosen.model, comparison.chosen.features, comparison.units)
         if comparison.learnt:
-            model, basis, files[stored.FILE] = trained, "trained", stored.dumps(trained, scores)
+            model, basis = trained, "trained"
     predictions = pl.DataFrame(
         list(_predictions(trials, units, model, basis, comparison)), infer_schema_length=None
     )
@@ -69,9 +72,7 @@ def run(experiment: Experiment) -> Result:
         blocks += scorecard.blocks(comparison, SCORES.from_rows(scores))
         blocks += explanation.blocks(comparison) if comparison.learnt else ()
     tables = {PREDICTIONS.name: judged, SCORES.name: SCORES.from_rows(scores)}
-    return Result(
-        tables, found, list(findings.measures(judged, comparison)), blocks, files=files, limits=limits
-    )
+    return Whole(tables, found, list(findings.measures(judged, comparison)), blocks, limits=limits)
 
 
 def _labelled(trials: pl.DataFrame) -> tuple[pl.DataFrame, str | None]:
@@ -181,13 +182,44 @@ def _traits_chart(trials: pl.DataFrame) -> Chart:
     return Chart("traits", "What the threads did, by diagnosis", figure, reading)
 
 
+def _train(experiment: Experiment) -> Outputs:
+    labelled, _ = _labelled(trials := trial_facts(experiment))
+    if labelled.is_empty():
+        raise NotApplicableError("It needs trials with a workload label.")
+    units = units_of(trials, experiment).join(labelled, on="trial", how="semi", maintain_order="left")
+    comparison = validation.compare(units, stored.reference().filter(example="programs"))
+    if not comparison or not comparison.learnt:
+        raise NotApplicableError("No model did better than guessing.")
+    trained = models.fit(comparison.chosen.model, comparison.chosen.features, comparison.units)
+    return {CLASSIFIER.name: stored.dumps(trained, validation.scores(comparison))}
+
+
+_READS = ("signals", "signal_series", "entities", "trials", "hwt_features")
+
 ANALYSIS = Analysis(
     name="workloads",
     title="Workloads",
     question="What bounds the program?",
-    group="workloads",
-    reads=("signals", "signal_series", "entities", "trials", "hwt_features"),
+    group="classifier",
+    reads=(*_READS, CLASSIFIER.name),
     tables=(SCORES, PREDICTIONS),
-    run=run,
-    artifacts=(CLASSIFIER,),
+    module=__name__,
+    settings=("classifier",),
+    compute=run,
+    frames=lambda whole: whole.tables,
+    conclude=Whole.conclusions,
+    section=lambda whole: whole.blocks,
+    stages=(
+        Stage(
+            name="classifier",
+            description="Trains a classifier on the labelled trials.",
+            group="classifier",
+            reads=_READS,
+            outputs=(CLASSIFIER,),
+            compute=_train,
+        ),
+    ),
+    borrows=lambda _name, settings, _names: (
+        [(CLASSIFIER.name, other)] if (other := settings.classifier.from_experiment) else []
+    ),
 )

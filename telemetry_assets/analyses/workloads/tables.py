@@ -1,9 +1,8 @@
 """What the workload analysis stores."""
 
-from telemetry_assets.analyses.shared.base import Artifact
 from telemetry_assets.analyses.workloads import stored
 from telemetry_assets.analyses.workloads.traits import TRAITS
-from telemetry_assets.schemas.table import TRIAL, Table, flag, integer, number, text
+from telemetry_assets.schemas.table import TRIAL, Artifact, Table, flag, integer, number, text
 
 CLASSIFIER = Artifact(
     "workload_classifier",

@@ -8,8 +8,9 @@ from dagster._core.code_pointer import ModuleCodePointer
 from dagster._core.launcher import LaunchRunContext
 from dagster._core.origin import JobPythonOrigin, RepositoryPythonOrigin
 
+from telemetry_assets.defs.deployment.processes import KILLED, end_dead_runs
 from telemetry_assets.defs.deployment.workers import WORKER_TAG, has_lost_worker
-from telemetry_assets.defs.runs import KILLED, PARTITION_TAG, end_dead_runs
+from telemetry_assets.defs.partitions import PARTITION_TAG
 from telemetry_assets.errors import TelemetryError
 from telemetry_assets.storage.home import Home
 
@@ -25,12 +26,13 @@ def run_on_worker(
     home: Home,
     job: dg.JobDefinition,
     name: str,
+    tags: dict[str, str],
     progress: Callable[[str], None],
 ) -> dg.DagsterRun:
     """Return the finished run. One whose worker is lost is sent again."""
     for _ in range(_MOST_TRIES):
         origin = JobPythonOrigin(job.name, _CODE)
-        run = instance.create_run_for_job(job, tags={PARTITION_TAG: name}, job_code_origin=origin)
+        run = instance.create_run_for_job(job, tags=tags | {PARTITION_TAG: name}, job_code_origin=origin)
         instance.report_dagster_event(
             dg.DagsterEvent(dg.DagsterEventType.RUN_STARTING.value, job.name), run.run_id
         )

@@ -17,7 +17,7 @@ import polars as pl
 from telemetry_assets.errors import UnreadableError
 from telemetry_assets.ingest.files import json_text
 from telemetry_assets.ingest.files.document import CUT_OFF, HEAD_BYTES, Document
-from telemetry_assets.ingest.parsed import REJECTS, Parsed, encode_labels
+from telemetry_assets.ingest.parsed import REJECTS, Parsed
 from telemetry_assets.ingest.readers.reader import TextReader
 from telemetry_assets.ingest.tabular.selectors import parse_selector
 from telemetry_assets.ingest.tabular.series import (
@@ -28,6 +28,7 @@ from telemetry_assets.ingest.tabular.series import (
     series_frame,
 )
 from telemetry_assets.ingest.tabular.times import epoch_microseconds
+from telemetry_assets.schemas.table import encode_labels
 
 _BATCH_BYTES = 8 * 2**20
 _SIGNS = re.compile(

@@ -9,14 +9,14 @@ import polars as pl
 
 from telemetry_assets.errors import UnreadableError
 from telemetry_assets.ingest.files.document import CUT_OFF, PIECE_BYTES, Document
-from telemetry_assets.ingest.parsed import Parsed, encode_labels
+from telemetry_assets.ingest.parsed import Parsed
 from telemetry_assets.ingest.readers.reader import TextReader
 from telemetry_assets.ingest.tabular.delimited import lines_of
 from telemetry_assets.ingest.tabular.selectors import parse_selector
 from telemetry_assets.ingest.tabular.series import SeriesRow, refuse_many_series, series_frame
 from telemetry_assets.ingest.tabular.sheet import group_numbers, mostly
 from telemetry_assets.ingest.tabular.times import epoch_microseconds, time_in_name
-from telemetry_assets.schemas.table import UTC_TIME
+from telemetry_assets.schemas.table import UTC_TIME, encode_labels
 
 _NAME = r"[a-zA-Z_:][a-zA-Z0-9_:.]*"
 _SERIES = rf'^(?:(?:{_NAME})?[ \t]*\{{(?:"(?:[^"\\]|\\.)*"|[^"}}])*\}}|{_NAME})'

@@ -20,12 +20,12 @@ from telemetry_assets.ingest.files.strays import Left, is_other_matter, stray, u
 from telemetry_assets.ingest.files.unpack import documents, only_documents, settings_member
 from telemetry_assets.ingest.parsed import Note, Parsed
 from telemetry_assets.ingest.readers.reader import Reader, TableReader, TextReader
+from telemetry_assets.ingest.readers.receipt import with_requested_period
 from telemetry_assets.ingest.redaction import redacted
 from telemetry_assets.ingest.tabular.delimited import delimited_sheets
 from telemetry_assets.ingest.tabular.series import TooManySeriesError
 from telemetry_assets.ingest.tabular.sheet import Sheet
 from telemetry_assets.ingest.tabular.typed_tables import json_sheets, parquet_sheets
-from telemetry_assets.prometheus.receipt import with_requested_period
 from telemetry_assets.settings import Settings
 
 # Each exports `READERS`. Text readers are asked before table readers, in this order. The last takes any table.

@@ -9,12 +9,12 @@ import polars as pl
 
 from telemetry_assets.errors import TelemetryError
 from telemetry_assets.ingest.files.document import Document
-from telemetry_assets.ingest.parsed import SERIES, Parsed, encode_labels
+from telemetry_assets.ingest.parsed import SERIES, Parsed
 from telemetry_assets.ingest.tabular.headers import key_of
 from telemetry_assets.ingest.tabular.numbers import Numbers
 from telemetry_assets.ingest.tabular.selectors import parse_label_set, parse_selector
 from telemetry_assets.ingest.tabular.sheet import Sheet, group_numbers
-from telemetry_assets.schemas.table import UTC_TIME
+from telemetry_assets.schemas.table import UTC_TIME, encode_labels
 
 BAD_TIME = "The time is missing or cannot be read."
 _LABEL_SETS = frozenset({"labels", "tags", "labelset", "attributes", "dimensions"})

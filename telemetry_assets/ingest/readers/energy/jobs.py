@@ -5,12 +5,12 @@ import re
 import polars as pl
 
 from telemetry_assets.catalogue.identity import ROLES, without_port
-from telemetry_assets.ingest.parsed import JOBS, Parsed, encode_labels
+from telemetry_assets.ingest.parsed import JOBS, Parsed
 from telemetry_assets.ingest.readers.energy.hostlist import expand
 from telemetry_assets.ingest.readers.reader import TableReader
 from telemetry_assets.ingest.tabular.headers import unit_in_name
 from telemetry_assets.ingest.tabular.sheet import Sheet
-from telemetry_assets.schemas.table import UTC_TIME
+from telemetry_assets.schemas.table import UTC_TIME, encode_labels
 from telemetry_assets.units import parse_unit
 
 _JOB = ("job id", "job id raw", "job", "global job id", "cluster id", "job name")

@@ -8,7 +8,7 @@ from telemetry_assets.catalogue.meters import COLUMN_STEP
 from telemetry_assets.catalogue.metric import folded
 from telemetry_assets.errors import UnreadableError
 from telemetry_assets.ingest.files.document import Document
-from telemetry_assets.ingest.parsed import Parsed, encode_labels
+from telemetry_assets.ingest.parsed import Parsed
 from telemetry_assets.ingest.readers.reader import TableReader
 from telemetry_assets.ingest.tabular.headers import key_of
 from telemetry_assets.ingest.tabular.numbers import parse_numbers
@@ -16,6 +16,7 @@ from telemetry_assets.ingest.tabular.series import SeriesRow, samples_frame, ser
 from telemetry_assets.ingest.tabular.sheet import Sheet, mostly
 from telemetry_assets.ingest.tabular.time_formats import looks_like_time
 from telemetry_assets.ingest.tabular.times import parse_times
+from telemetry_assets.schemas.table import encode_labels
 from telemetry_assets.units import parse_unit
 from telemetry_assets.words import amount
 

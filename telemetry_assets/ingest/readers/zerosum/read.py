@@ -9,12 +9,12 @@ from itertools import islice
 
 import polars as pl
 
-from telemetry_assets.ingest.parsed import RECORDS, SAMPLES, SERIES, Note, Parsed, encode_labels
+from telemetry_assets.ingest.parsed import RECORDS, SAMPLES, SERIES, Note, Parsed
 from telemetry_assets.ingest.readers.zerosum import steps
 from telemetry_assets.ingest.readers.zerosum.period import Period, infer_period, metered_period
 from telemetry_assets.ingest.readers.zerosum.rows import ENVIRONMENT, classified_rows
 from telemetry_assets.ingest.tabular.sheet import Sheet
-from telemetry_assets.schemas.table import NOMINAL_START
+from telemetry_assets.schemas.table import NOMINAL_START, encode_labels
 
 # Enough ranks to fill a node, so that the work on its CPUs is all accounted for.
 MOST_NEIGHBOURS = 16

@@ -6,11 +6,9 @@ from datetime import datetime
 import polars as pl
 
 from telemetry_assets import words
-from telemetry_assets.analyses.shared.integrate import seconds_between
-from telemetry_assets.ingest.selection import in_utc
 from telemetry_assets.schemas.table import UTC_TIME
 from telemetry_assets.settings import Settings
-from telemetry_assets.signals.clocks import CLOCK, UNZONED, ZONED
+from telemetry_assets.signals.clocks import CLOCK, UNZONED, ZONED, in_utc, seconds_between
 from telemetry_assets.storage.experiment import Experiment
 
 READS = ("files", "records", "trials", "signal_series")

@@ -1,0 +1,1 @@
+"""The assets, with one module per stage."""

@@ -1,1 +1,0 @@
-"""The steps of a run, free of Dagster."""
