@@ -19,7 +19,7 @@ from telemetry_assets.cli import printable, say
 from telemetry_assets.cli.progress import progress
 from telemetry_assets.cli.run import add_settings, given_settings, wrapped
 from telemetry_assets.errors import UsageError
-from telemetry_assets.ingest.files.strays import Left
+from telemetry_assets.ingest.files.ignored_files import Left
 from telemetry_assets.ingest.parsed import Parsed
 from telemetry_assets.ingest.readers import registry
 from telemetry_assets.ingest.settings import settings_of

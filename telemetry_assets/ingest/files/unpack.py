@@ -16,8 +16,8 @@ from tempfile import SpooledTemporaryFile
 from telemetry_assets.errors import UnreadableError
 from telemetry_assets.ingest.files import packing
 from telemetry_assets.ingest.files.document import Document, Folder
+from telemetry_assets.ingest.files.ignored_files import Left, stray, unread
 from telemetry_assets.ingest.files.packing import ArchiveCutError, Member
-from telemetry_assets.ingest.files.strays import Left, stray, unread
 from telemetry_assets.settings import Settings
 
 # Below this size no ratio counts as suspicious.

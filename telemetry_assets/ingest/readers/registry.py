@@ -15,8 +15,8 @@ from upath import UPath
 from telemetry_assets.errors import UnreadableError
 from telemetry_assets.ingest.files.decoding import is_binary
 from telemetry_assets.ingest.files.document import CUT_OFF, Document, Folder
+from telemetry_assets.ingest.files.ignored_files import Left, is_other_matter, stray, unread
 from telemetry_assets.ingest.files.json_text import starts_like_json
-from telemetry_assets.ingest.files.strays import Left, is_other_matter, stray, unread
 from telemetry_assets.ingest.files.unpack import documents, only_documents, settings_member
 from telemetry_assets.ingest.parsed import Note, Parsed
 from telemetry_assets.ingest.readers.reader import Reader, TableReader, TextReader
@@ -31,9 +31,10 @@ from telemetry_assets.settings import Settings
 # Each exports `READERS`. Text readers are asked before table readers, in this order. The last takes any table.
 _MODULES = (
     "zerosum",
-    "pods",
-    "energy",
-    "fleet",
+    "pod_traces",
+    "transposed_tables",
+    "job_tables",
+    "kubectl",
     "prometheus_json",
     "prometheus_text",
     "terascope",

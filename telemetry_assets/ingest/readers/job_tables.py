@@ -6,7 +6,7 @@ import polars as pl
 
 from telemetry_assets.catalogue.identity import ROLES, without_port
 from telemetry_assets.ingest.parsed import JOBS, Parsed
-from telemetry_assets.ingest.readers.energy.hostlist import expand
+from telemetry_assets.ingest.readers.hostlist import expand
 from telemetry_assets.ingest.readers.reader import TableReader
 from telemetry_assets.ingest.tabular.headers import unit_in_name
 from telemetry_assets.ingest.tabular.sheet import Sheet
@@ -181,4 +181,4 @@ def _by_host(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(labels=labels).explode("host").select(*JOBS).cast(JOBS)
 
 
-READER = TableReader("jobs", _accepts, _read, whole=True)
+READERS = (TableReader("jobs", _accepts, _read, whole=True),)

@@ -113,5 +113,7 @@ def _read_facts(document: Document) -> Iterator[Parsed]:
     )
 
 
-TRACES = TableReader(TRACE_FORMAT, _accepts_trace, _read_trace, whole=True)
-TRIAL_FACTS = TextReader("pod_trial", _accepts_facts, _read_facts)
+READERS = (
+    TextReader("pod_trial", _accepts_facts, _read_facts),
+    TableReader(TRACE_FORMAT, _accepts_trace, _read_trace, whole=True),
+)

@@ -125,4 +125,4 @@ def _read(sheet: Sheet) -> Parsed:
     )
 
 
-READER = TableReader("energy_intervals", _accepts, _read)
+READERS = (TableReader("energy_intervals", _accepts, _read),)

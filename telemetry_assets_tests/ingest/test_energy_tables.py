@@ -3,7 +3,7 @@ import json
 import polars as pl
 import pytest
 
-from telemetry_assets.ingest.readers.energy.hostlist import expand
+from telemetry_assets.ingest.readers.hostlist import expand
 from telemetry_assets_tests import support
 from telemetry_assets_tests.meter_files import counted
 

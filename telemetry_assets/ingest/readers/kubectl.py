@@ -13,7 +13,7 @@ from telemetry_assets.errors import UnreadableError
 from telemetry_assets.ingest.files.document import Document
 from telemetry_assets.ingest.files.json_text import refuse_deep, starts_like_json
 from telemetry_assets.ingest.parsed import RECORDS, REJECTS, Parsed
-from telemetry_assets.ingest.readers.fleet.objects import reduce_object
+from telemetry_assets.ingest.readers.kubernetes_objects import reduce_object
 from telemetry_assets.ingest.readers.reader import TextReader
 
 _API_VERSION = re.compile(r"""(?:^[ -]*|[{,]\s*)"?apiVersion"?\s*:\s*["']?(?:v1\b|kueue\.x-k8s\.io/)""", re.M)
@@ -117,4 +117,4 @@ def _read(document: Document) -> Iterator[Parsed]:
     )
 
 
-READER = TextReader("kubectl", _accepts, _read)
+READERS = (TextReader("kubectl", _accepts, _read),)
