@@ -26,12 +26,12 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 def given_settings(args: argparse.Namespace) -> dict[str, Any]:
     from telemetry_assets.settings import Settings
-    from telemetry_assets.settings.loading import merged, parse_assignment, parse_toml, respelt
+    from telemetry_assets.settings.loading import merged, normalize_keys, parse_assignment, parse_toml
 
     if args.config and not args.config.is_file():
         raise UsageError(f"--config: {args.config} is not a file.")
     layers = [parse_toml(args.config.read_bytes(), str(args.config))] if args.config else []
-    return merged(*(respelt(Settings, layer) for layer in (*layers, *map(parse_assignment, args.set))))
+    return merged(*(normalize_keys(Settings, layer) for layer in (*layers, *map(parse_assignment, args.set))))
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -17,7 +17,7 @@ from telemetry_assets.errors import UsageError
 from telemetry_assets.ingest.settings import checked_settings, own_settings
 from telemetry_assets.report.publish import mark_report, write_overview
 from telemetry_assets.settings import Settings
-from telemetry_assets.settings.loading import merged, respelt
+from telemetry_assets.settings.loading import merged, normalize_keys
 from telemetry_assets.settings.views import READING, digests
 from telemetry_assets.storage import files, freshness, inputs, records
 from telemetry_assets.storage.home import Home
@@ -96,7 +96,7 @@ class ExperimentRun:
         """The Launchpad's settings over those given earlier. They are checked before anything is stored."""
         if not self._launch_settings:
             return given
-        launched = merged(given, respelt(Settings, self._launch_settings))
+        launched = merged(given, normalize_keys(Settings, self._launch_settings))
         settings = checked_settings(self.home, self.own_settings, launched, "Launchpad settings")
         if not self.reads_source and (stored := records.read(self.home, self.name).assets.get("raw_scrapes")):
             before = (
@@ -104,7 +104,7 @@ class ExperimentRun:
                 | stored.settings
             )
             for path, digest in digests(settings, READING).items():
-                if digest != before[path] and path.partition(".")[0] in respelt(
+                if digest != before[path] and path.partition(".")[0] in normalize_keys(
                     Settings, self._launch_settings
                 ):
                     raise UsageError(

@@ -23,9 +23,9 @@ _IDENTITY = ("trial", "name", "labels")
 _NAMES_A_HOST = rf'(?i)[{{,]"({"|".join(ROLES["host"])})":'
 _KINDS_ON_A_HOST = ("node", "gpu", "hwt", "lwp", "device")
 # Fewer readings of each file in the time that both cover are only the seam between two parts of a log.
-_FEWEST_SHARED = 3
+_MIN_SHARED = 3
 # A log is regular if this part of its steps are near their median. Rows dealt at random reach about half.
-_REGULAR_SHARE, _JITTER, _FEWEST_STEPS = 0.8, 0.2, 4
+_REGULAR_SHARE, _JITTER, _MIN_STEPS = 0.8, 0.2, 4
 # A second export of the same readings may have been rounded.
 _ROUNDING = 1e-3
 _NOT_OF_A_HOST = re.compile(
@@ -107,7 +107,7 @@ def _compare(
     pieces: Sequence[Readings], series: pl.DataFrame, names: Sequence[str]
 ) -> tuple[list[_Pair], list[_Pair]]:
     """The pairs of files that are of two machines, and those that repeat each other. Holds two pieces at most."""
-    shared = series.filter(pl.col("samples") >= _FEWEST_SHARED).filter(
+    shared = series.filter(pl.col("samples") >= _MIN_SHARED).filter(
         pl.col("file").n_unique().over("raw_series") > 1
     )
     of_piece = {piece: own for (piece,), own in shared.partition_by("piece", as_dict=True).items()}
@@ -169,7 +169,7 @@ def _relation(ours: _Log, theirs: _Log) -> str | None:
     times = (ours[0], theirs[0])
     start, stop = max(own[0] for own in times), min(own[-1] for own in times)
     shared = min(np.count_nonzero((own >= start) & (own <= stop)) for own in times)
-    if shared < _FEWEST_SHARED:
+    if shared < _MIN_SHARED:
         return None
     _, here, there = np.intersect1d(*times, assume_unique=True, return_indices=True)
     equal = np.isclose(ours[1][here], theirs[1][there], rtol=_ROUNDING, atol=0).sum()
@@ -181,7 +181,7 @@ def _relation(ours: _Log, theirs: _Log) -> str | None:
 def _regular(times: np.ndarray) -> bool:
     steps = np.diff(times)
     near = np.abs(steps / np.median(steps) - 1) <= _JITTER
-    return len(steps) >= _FEWEST_STEPS and bool(near.mean() >= _REGULAR_SHARE)
+    return len(steps) >= _MIN_STEPS and bool(near.mean() >= _REGULAR_SHARE)
 
 
 def _linked(pairs: Iterable[_Pair]) -> list[list[int]]:

@@ -13,9 +13,9 @@ _WHOLE = (9999, 99_999, 999_999, 2**15 - 1, 2**15, 2**16 - 2, 2**16 - 1, 2**31 -
 CODES = [code / divisor for code in _WHOLE for divisor in (1, 10, 1000)]
 _STANDS_OUT = 2
 # Below this, a listed number may well be a machine's reading: 999.9 W, or 9,999 mW.
-_LEAST_WATTS = 999.9
+_MIN_WATTS = 999.9
 # A meter that shows nothing but a code is believed up to a rack-sized GPU server.
-_MOST_STEADY_WATTS = 20_000
+_MAX_STEADY_WATTS = 20_000
 
 
 def watts_per_unit(series: Resolved) -> float | None:
@@ -31,6 +31,6 @@ def watts_per_unit(series: Resolved) -> float | None:
 def is_code(value: pl.Expr, factor: pl.Expr, series: str) -> pl.Expr:
     """`factor` is `watts_per_unit`, and `series` the column that tells the meters apart."""
     watts = value * factor
-    listed = value.is_in(CODES) & (watts >= _LEAST_WATTS)
+    listed = value.is_in(CODES) & (watts >= _MIN_WATTS)
     highest_other = pl.when(~listed).then(watts).max().over(series)
-    return listed & (watts > (_STANDS_OUT * highest_other).fill_null(_MOST_STEADY_WATTS))
+    return listed & (watts > (_STANDS_OUT * highest_other).fill_null(_MAX_STEADY_WATTS))

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 # More readings than this wait on disk for their batch's turn.
-_MOST_HELD = 8_000_000
+_MAX_HELD = 8_000_000
 
 
 def by_batch(pieces: Iterable[pl.DataFrame], firsts: np.ndarray, scratch: Path) -> Iterator[pl.DataFrame]:
@@ -25,7 +25,7 @@ def by_batch(pieces: Iterable[pl.DataFrame], firsts: np.ndarray, scratch: Path) 
         cuts = np.searchsorted(piece["raw_series"].to_numpy(), firsts[1:].astype(np.uint32)).tolist()
         held += piece.height
         for batch, (start, stop) in enumerate(pairwise([0, *cuts, piece.height])):
-            if stop > start and held <= _MOST_HELD:
+            if stop > start and held <= _MAX_HELD:
                 waiting[batch].append(piece[start:stop])
             elif stop > start:
                 with (scratch / f"batch-{batch}").open("ab") as spill:

@@ -8,7 +8,7 @@ from telemetry_assets.signals.clocks import in_utc
 
 _YEAR_MICROSECONDS = 365 * 86_400 * 1_000_000
 _STRAY_DEVIATIONS = 100
-_MOST_STRAYS_SHARE = 0.05
+_MAX_STRAYS_SHARE = 0.05
 
 STRAY_REASON = "the time is more than a year from the rest of the file"
 
@@ -34,5 +34,5 @@ def strays(times: pl.Series) -> pl.Series | None:
     distance = (pl.col("moment") - pl.col("moment").quantile(0.5, "higher")).abs()
     reach = pl.max_horizontal(_YEAR_MICROSECONDS, _STRAY_DEVIATIONS * distance.quantile(0.5, "lower"))
     far = frame.select((distance > reach).fill_null(False)).to_series()
-    few = far.sum() <= _MOST_STRAYS_SHARE * len(far) or moments.filter(far).n_unique() == 1
+    few = far.sum() <= _MAX_STRAYS_SHARE * len(far) or moments.filter(far).n_unique() == 1
     return far if far.any() and few else None

@@ -11,7 +11,7 @@ from telemetry_assets.signals.clocks import CLOCK, MIXED
 
 _OVERLAPPING = "the phase runs twice at once for one task; set table.task to the column that tells them apart"
 # Between a lost STOP and a later lost START, spans look overlapped. This many of the usual length are not.
-_FEWEST_TO_TRUST, _USUAL_WITHIN = 5, 0.2
+_MIN_TO_TRUST, _USUAL_WITHIN = 5, 0.2
 _WORK = ("trial", "job", "task", "name", "host")
 
 
@@ -38,7 +38,7 @@ def _overlapped(events: pl.DataFrame) -> pl.Series:
         return events["inner"]
     usual = pl.when(~inner).then(length).median().over("trial", "name")
     doubted = pl.when(inner).then(length)
-    trusted = (doubted.count().over("work") >= _FEWEST_TO_TRUST) & (
+    trusted = (doubted.count().over("work") >= _MIN_TO_TRUST) & (
         (doubted.median().over("work") / usual - 1).abs() <= _USUAL_WITHIN
     )
     beside = pl.any_horizontal(inner.shift(by) & (work == work.shift(by)) for by in (1, -1))

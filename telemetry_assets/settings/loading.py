@@ -99,10 +99,10 @@ def keys_of(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
             yield from keys_of(section, f"{prefix}{name}.")
 
 
-def respelt(model: type[BaseModel], given: Any) -> Any:
+def normalize_keys(model: type[BaseModel], given: Any) -> Any:
     """Accept `Time-Zone` for `timezone`: our keys in any case and spacing. Users' own keys stay as they are."""
     if isinstance(given, list):
-        return [respelt(model, item) for item in given]
+        return [normalize_keys(model, item) for item in given]
     if not isinstance(given, Mapping):
         return given
     names = {name.replace("_", ""): name for name in model.model_fields}
@@ -112,9 +112,9 @@ def respelt(model: type[BaseModel], given: Any) -> Any:
         annotation = model.model_fields[name].annotation if name in model.model_fields else None
         section = section_of(annotation)
         if section and get_origin(annotation) is dict and isinstance(value, Mapping):
-            value = {own: respelt(section, item) for own, item in value.items()}
+            value = {own: normalize_keys(section, item) for own, item in value.items()}
         elif section:
-            value = respelt(section, value)
+            value = normalize_keys(section, value)
         result[name] = value
     return result
 
@@ -133,7 +133,7 @@ def _complaint(model: type[BaseModel], error: Mapping[str, Any]) -> str:
 
 def validated(model: type[Model], given: Mapping[str, Any], where: str) -> Model:
     try:
-        return model.model_validate(respelt(model, given))
+        return model.model_validate(normalize_keys(model, given))
     except ValidationError as error:
         raise UsageError(
             f"{where}: " + " ".join(_complaint(model, each) for each in error.errors())

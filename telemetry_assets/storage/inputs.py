@@ -15,7 +15,7 @@ from upath import UPath
 
 from telemetry_assets.errors import DamagedError, UsageError
 from telemetry_assets.settings import Settings
-from telemetry_assets.settings.loading import merged, parse_toml, respelt, validated
+from telemetry_assets.settings.loading import merged, normalize_keys, parse_toml, validated
 from telemetry_assets.storage import files
 from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.layout import RECORDS_FOLDER, TABLE_FILE, checked_name, safe_name
@@ -260,5 +260,7 @@ def folder_settings(source: Input) -> dict[str, Any]:
 def layered_settings(home: Home, own: Mapping[str, Any], given: Mapping[str, Any], where: str) -> Settings:
     """The home's defaults, under the experiment's own settings, under those given with a run."""
     return validated(
-        Settings, merged(*(respelt(Settings, layer) for layer in (home.config.defaults, own, given))), where
+        Settings,
+        merged(*(normalize_keys(Settings, layer) for layer in (home.config.defaults, own, given))),
+        where,
     )

@@ -31,12 +31,12 @@ _PHASE_NAMES = (
 _TASK_NAMES = ("task id", "task", "span id", "request id", "work id", "tile", "frame", "item", "id")
 _JOB_NAMES = ("job id", "job", "job name", "run id", "run", "batch")
 _HOST_NAMES = (*ROLES["host"], "worker", "worker id", "node id", "host id")
-_MOST_SEARCHED = 30
+_MAX_SEARCHED = 30
 
 
 def _edge_column(sheet: Sheet) -> Header | None:
     likely = [header for header in map(sheet.find, _EDGE_NAMES) if header]
-    for header in likely + sheet.headers[:_MOST_SEARCHED]:
+    for header in likely + sheet.headers[:_MAX_SEARCHED]:
         if mostly(lambda cell: cell.upper() in _EDGES, sheet.examples(header)):
             return header
     return None
@@ -74,7 +74,7 @@ def _guess(sheet: Sheet, found: dict[str, Header | None]) -> None:
     """Fill the roles that no column's name gave, by how the events pair."""
 
     def spare(role: str | None = None) -> list[Header]:
-        others = [header for header in sheet.headers[:_MOST_SEARCHED] if header not in found.values()]
+        others = [header for header in sheet.headers[:_MAX_SEARCHED] if header not in found.values()]
         return [header for header in others if role is None or _could_be(role, sheet, header)]
 
     def take(role: str, setting: str, header: Header) -> None:

@@ -5,7 +5,7 @@ import re
 from itertools import product
 
 # More than any machine has, so that one cell cannot fill the memory.
-MOST_HOSTS = 200_000
+MAX_HOSTS = 200_000
 
 _ITEM = re.compile(r"(?:[^\s,;\[\]]|\[[^\[\]]*\])+")
 _RANGE = re.compile(r"\s*(\d{1,9})(?:-(\d{1,9}))?\s*")
@@ -19,7 +19,7 @@ def expand(hostlist: str) -> list[str] | None:
     for item in _ITEM.findall(hostlist):
         pieces = re.split(r"[\[\]]", item)
         choices = [_numbers(piece) if place % 2 else [piece] for place, piece in enumerate(pieces)]
-        if not 0 < math.prod(map(len, choices)) <= MOST_HOSTS - len(hosts):
+        if not 0 < math.prod(map(len, choices)) <= MAX_HOSTS - len(hosts):
             return None
         hosts += map("".join, product(*choices))
     return list(dict.fromkeys(hosts)) or None
@@ -30,7 +30,7 @@ def _numbers(ranges: str) -> list[str]:
     for part in ranges.split(","):
         match = _RANGE.fullmatch(part)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else ()
-        if not match or not 0 < len(span) <= MOST_HOSTS - len(numbers):
+        if not match or not 0 < len(span) <= MAX_HOSTS - len(numbers):
             return []
         numbers += (str(number).zfill(len(match[1])) for number in span)
     return numbers

@@ -22,7 +22,7 @@ _ITEMS = re.compile(r'\[|.*?"items"\s*:\s*\[', re.S)
 _BETWEEN = re.compile(r"[\s,]*")
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # kubectl writes no aliases. A few serve hand-written files, and many could stand for a huge document.
-_MOST_ALIASES = 100
+_MAX_ALIASES = 100
 _CUT = "The dump ends in the middle of an object. The whole objects before it were read."
 
 
@@ -63,8 +63,8 @@ def _load_yaml(text: str, document: Document) -> Any:
             raise UnreadableError(
                 "It is nested deeper than limits.nesting allows. Raise that if it is sound."
             )
-        if aliases > _MOST_ALIASES:
-            raise UnreadableError(f"It has over {_MOST_ALIASES} YAML aliases. Save it again with kubectl.")
+        if aliases > _MAX_ALIASES:
+            raise UnreadableError(f"It has over {_MAX_ALIASES} YAML aliases. Save it again with kubectl.")
     return yaml.load(text, _YAML_LOADER)
 
 

@@ -20,7 +20,7 @@ from telemetry_assets.schemas.table import encode_labels
 from telemetry_assets.units import parse_unit
 from telemetry_assets.words import amount
 
-_FEWEST_TIMES = 3
+_MIN_TIMES = 3
 _ASSUMED = "assumed unit"
 _JOULES = {"Wh": 3600, "kWh": 3.6e6, "J": 1}
 # From a board computer to a rack-sized GPU server.
@@ -38,7 +38,7 @@ def _accepts(sheet: Sheet) -> bool:
     if any(header.key in _MACHINE_COLUMNS for header in sheet.headers):
         return mostly(looks_like_time, times)
     return (
-        len(times) > _FEWEST_TIMES
+        len(times) > _MIN_TIMES
         and all(map(looks_like_time, times[1:]))
         and times[1:] == sorted(set(times[1:]))
     )

@@ -20,10 +20,10 @@ from telemetry_assets.ingest.tabular.sheet import BROKEN, LINE, Sheet, refuse_wi
 
 _LAYOUT_BYTES = 2**20
 _LAYOUT_LINES = 2000
-_MOST_LINES_IN_A_CELL = 100
+_MAX_LINES_IN_A_CELL = 100
 _FURNITURE = re.compile(r"\s*(#|//|[-=:+ ]*$)")
 # Past this many broken lines a text has stray quotes, and searching for the end of each would take long.
-_MOST_BROKEN_TO_JOIN = 1000
+_MAX_BROKEN_TO_JOIN = 1000
 _CUT_REASON = "The file ends in the middle of this row."
 
 
@@ -171,7 +171,7 @@ def _one_by_one(
         if line <= done or comment.match(text) or text in layout.preamble:
             continue
         cells = _split(text, layout.separator)
-        if cells is None and multiline and len(broken) < _MOST_BROKEN_TO_JOIN:
+        if cells is None and multiline and len(broken) < _MAX_BROKEN_TO_JOIN:
             cells, taken = _continued(lines, line - first_line, layout)
             done = line + taken
         if cells is None:
@@ -201,7 +201,7 @@ def _split(text: str, separator: str) -> list[str] | None:
 def _continued(lines: pl.DataFrame, index: int, layout: Layout) -> tuple[list[str] | None, int]:
     """A row whose quoted cell runs over further lines, and their number. It never swallows a regular row."""
     text = lines["written"][index]
-    for taken in range(1, min(_MOST_LINES_IN_A_CELL, lines.height - index)):
+    for taken in range(1, min(_MAX_LINES_IN_A_CELL, lines.height - index)):
         if lines["regular"][index + taken]:
             break
         text += "\n" + (following := lines["written"][index + taken])

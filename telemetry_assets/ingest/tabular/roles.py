@@ -17,7 +17,7 @@ REMARK_WORDS = frozenset(
     {"note", "notes", "comment", "comments", "remark", "remarks", "description", "message", "status", "state"}
     | {"pstate", "quality", "flag", "flags"}
 )
-_MOST_CARDS = 8
+_MAX_CARDS = 8
 _EITHER_WAY = "List it in table.labels or table.values in experiment.toml."
 
 
@@ -100,11 +100,11 @@ def _is_index(sheet: Sheet, header: Header, separates: bool, clashes_left: int) 
     numbers = sheet.text(header).cast(pl.Float64, strict=False).drop_nulls()
     values, counts = np.unique(numbers.to_numpy(), return_counts=True)
     if len(values) < 2:
-        return bool((values < _MOST_CARDS).all()) and (len(sheet.headers) > 3 or header.key != "cpu")
+        return bool((values < _MAX_CARDS).all()) and (len(sheet.headers) > 3 or header.key != "cpu")
     dense = values[0] <= 1 and values[-1] - values[0] < len(values)
     if separates or not dense:
         return separates and bool(dense or not clashes_left)
-    few = len(values) <= _MOST_CARDS
+    few = len(values) <= _MAX_CARDS
     # Readings that are spread evenly by chance still differ in their counts, with a variance near the mean.
     if counts.min() > 1 and 1.5 * counts.min() >= counts.max() and (few or counts.var() < counts.mean() / 4):
         return True

@@ -20,7 +20,7 @@ from telemetry_assets.units import parse_unit
 _EPOCH_SECONDS = (3e8, 5e9)
 _LATEST_MICROSECONDS = 7_258_118_400 * 10**6  # The year 2200.
 _EXCEL_DAYS_TO_1970 = 25_569
-_MOST_FORMATS = 64
+_MAX_FORMATS = 64
 _STAMP_IN_NAME = re.compile(
     r"(?<!\d)(?:(?P<date>20\d\d[-_.]?[01]\d[-_.]?[0-3]\d)[T_ .-]?(?P<clock>[0-2]\d[-_:. h]?[0-5]\d(?:[-_:. m]?[0-5]\d)?)"
     r"(?P<zone>Z|\+\d\d:?\d\d)?|(?P<epoch>1\d{9}(?:\d{3}|\.\d+)?)(?![a-fA-F]))(?!\d)"
@@ -217,7 +217,7 @@ def _formats(cells: pl.Series) -> list[TimeFormat]:
         .agg(cell.first(), pl.len())
         .sort("len", "cell", descending=[True, False])
     )
-    return list(dict.fromkeys(filter(None, map(format_of, shapes["cell"].head(2000)))))[:_MOST_FORMATS]
+    return list(dict.fromkeys(filter(None, map(format_of, shapes["cell"].head(2000)))))[:_MAX_FORMATS]
 
 
 def _date_order(cells: pl.Series, formats: list[TimeFormat], document: Document) -> str:

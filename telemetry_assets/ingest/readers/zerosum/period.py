@@ -13,9 +13,9 @@ BLUR = 0.1
 SYSTEM_BLUR = 0.25
 USUAL_PERIODS = (1, 2, 3, 5, 10, 15, 20, 30, 60, 120, 300, 600)
 # CPU use comes in whole percents, which is too coarse below this.
-LEAST_BUSY_PERCENT = 15
+MIN_BUSY_PERCENT = 15
 # A thread that the scheduler pre-empts more often than this a CPU second shares its CPU.
-MOST_FORCED_SWITCHES = 60
+MAX_FORCED_SWITCHES = 60
 
 
 class Period(NamedTuple):
@@ -100,11 +100,11 @@ def _ticks_over_cpu_use(threads: pl.DataFrame, readings: pl.DataFrame) -> float 
     busy = cpus.group_by("host", "step").agg(pl.col("busy").sum())
     steps = ticks.agg(pl.col("ticks").sum()).join(busy, on=("host", "step"))
     # In a step where the job did little, the other processes weigh most.
-    steps = steps.filter(pl.col("busy") >= LEAST_BUSY_PERCENT, pl.col("ticks") >= pl.col("ticks").max() / 4)
+    steps = steps.filter(pl.col("busy") >= MIN_BUSY_PERCENT, pl.col("ticks") >= pl.col("ticks").max() / 4)
     return steps.select((pl.col("ticks") / pl.col("busy")).median()).item()
 
 
 def _ticks_of_unbroken_threads(threads: pl.DataFrame) -> float | None:
     seconds = pl.col("ticks") / TICKS_PER_SECOND
-    unbroken = threads.filter(pl.col("waits") == 0, pl.col("forced") < MOST_FORCED_SWITCHES * seconds)
+    unbroken = threads.filter(pl.col("waits") == 0, pl.col("forced") < MAX_FORCED_SWITCHES * seconds)
     return unbroken.select(seconds.median()).item()

@@ -17,7 +17,7 @@ from telemetry_assets.ingest.tabular.sheet import Sheet
 from telemetry_assets.schemas.table import NOMINAL_START, encode_labels
 
 # Enough ranks to fill a node, so that the work on its CPUs is all accounted for.
-MOST_NEIGHBOURS = 16
+MAX_NEIGHBOURS = 16
 CUMULATIVE = (
     "Energy Average (J)",
     "GFX Activity %",
@@ -102,7 +102,7 @@ def _period(sheet: Sheet, readings: pl.DataFrame) -> Period:
     if "zerosum" not in memory and (metered := metered_period(readings)):
         memory["zerosum"] = metered
     if "zerosum" not in memory:
-        others = (classified_rows(other) for other in islice(sheet.neighbours(), MOST_NEIGHBOURS))
+        others = (classified_rows(other) for other in islice(sheet.neighbours(), MAX_NEIGHBOURS))
         ranks = [readings, *(steps.with_true_steps(rows.filter(use="reading")) for rows in others)]
         # Files that are named by process all claim to be rank 0.
         apart = (
