@@ -10,7 +10,7 @@ import polars as pl
 
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.capacity import cautions, shortfalls
-from telemetry_assets.analyses.pods.curves import FEWEST_COUNTS
+from telemetry_assets.analyses.pods.curves import MIN_COUNTS
 from telemetry_assets.analyses.pods.figures import expected
 from telemetry_assets.analyses.pods.generator import generate
 from telemetry_assets.analyses.pods.loading import load_traces
@@ -123,7 +123,7 @@ def main(args: argparse.Namespace, home: Home) -> int:
         whole = sum(point.sound for point in workload.points)
         raise TelemetryError(
             f"{workload.name} has whole trials at {count(whole, 'replica count')}, and a prediction needs "
-            f"at least {FEWEST_COUNTS}. Measure another count."
+            f"at least {MIN_COUNTS}. Measure another count."
         )
     if args.replicas * (args.steps or max(len(trace.times) for trace in workload.traces)) > MOST_CELLS:
         raise UsageError(f"Replicas times steps must stay under {MOST_CELLS:,}. Lower --replicas or --steps.")

@@ -121,7 +121,7 @@ def blocks(members: Members, grouping: Grouping, described: pl.DataFrame) -> Ite
     figure = charts.scatter(by_cluster, "x", "y", titles[0], titles[1], by="cluster", hover="entity")
     yield Chart(f"{kind}-by-cluster", "By cluster", figure, _loadings(members, grouping), title)
     if kind != "node" and points["host"].n_unique() > 1:
-        coloured = points["host"].unique().sort().head(charts.MOST_LINES - 1).implode()
+        coloured = points["host"].unique().sort().head(charts.MAX_LINES - 1).implode()
         by_host = points.with_columns(
             host=pl.when(pl.col("host").is_in(coloured)).then("host").otherwise(pl.lit("others"))
         )

@@ -19,7 +19,7 @@ _COLOURS = dict(
     zip(CLASSES, (charts.GREEN, charts.SKY, charts.ORANGE, charts.VERMILION, charts.GREY), strict=True)
 )
 _COLOURS[_UNCLASSIFIED] = "#DDE1E6"
-_MOST_BARS = 12
+_MAX_BARS = 12
 _MEAN_HEADERS = {
     "utilization_percent": "Utilization (%)",
     "pif": "Power intensity",
@@ -98,7 +98,7 @@ def _classes(states: pl.DataFrame) -> Iterator[Chart]:
     largest = (
         shares.group_by("group").agg(weight.sum().round(3)).sort("weight", "group", descending=[True, False])
     )
-    shown = shares.filter(pl.col("group").is_in(largest["group"].head(_MOST_BARS).implode()))
+    shown = shares.filter(pl.col("group").is_in(largest["group"].head(_MAX_BARS).implode()))
     plot = charts.bars(shown, "group", "share", "Share of GPU time (%)", "class", showlegend=True)
     for trace in plot["data"]:
         trace["marker"] = {"color": _COLOURS[trace["name"]]}
@@ -142,7 +142,7 @@ def _holders(totals: Totals) -> Iterator[Block]:
     idle = by_holder(totals, "cluster", "namespace").filter(pl.col(size) > 0)
     if idle.height:
         idle = idle.with_columns(name=_path("cluster", "namespace"))
-        plot = charts.bars(idle.head(_MOST_BARS), "name", size, f"Allocated but idle ({unit})")
+        plot = charts.bars(idle.head(_MAX_BARS), "name", size, f"Allocated but idle ({unit})")
         share = idle[size][0] / idle[size].sum()
         reading = f"{idle['name'][0]} holds {percent(share)} of the allocated {unit} that stood idle."
         yield Chart("idle-holders", "Allocated but idle, by namespace", plot, reading)

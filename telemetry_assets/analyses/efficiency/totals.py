@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from telemetry_assets.analyses.efficiency.readings import Batch
-from telemetry_assets.analyses.shared.charts import MOST_SCATTER_POINTS
+from telemetry_assets.analyses.shared.charts import MAX_SCATTER_POINTS
 from telemetry_assets.analyses.shared.holding import known_sum
 from telemetry_assets.catalogue.gpu_models import EFFICIENT_FROM_PIF
 from telemetry_assets.storage.experiment import Experiment
@@ -93,7 +93,7 @@ def _bucket_widths(series: pl.DataFrame, cards: pl.DataFrame) -> pl.Series:
 def add_up(batches: Iterable[Batch], series: pl.DataFrame, cards: pl.DataFrame) -> Totals:
     widths, trials = _bucket_widths(series, cards), cards["trial"].cast(pl.Categorical)
     utilization_samples = series.filter(pl.col("quantity") == "gpu_utilization_percent")["samples"].sum()
-    sampled_share = min(1.0, MOST_SCATTER_POINTS / max(float(utilization_samples), 1))
+    sampled_share = min(1.0, MAX_SCATTER_POINTS / max(float(utilization_samples), 1))
     parts = []
     for readings, holdings in batches:
         width = widths.gather(readings["gpu"])

@@ -18,7 +18,7 @@ from telemetry_assets.words import amount, listing
 
 _TRANSPOSED = "machine_energy"
 # From a board computer to a rack-sized GPU server.
-_LEAST_MACHINE_WATTS, MOST_MACHINE_WATTS = 2, 20_000
+_MIN_MACHINE_WATTS, MAX_MACHINE_WATTS = 2, 20_000
 _NAMED_AS_ENERGY = r"(?i)power|energy|watt|joule|(^|[^a-z])(pwr|k?wh)([^a-z]|$)"
 _NAMED_AS_OTHER = (
     r"(?i)factor|state|status|mode|percent|pct|ratio|price|cost|efficiency|per_|source"
@@ -193,11 +193,11 @@ def value_doubts(experiment: Experiment, meters: pl.DataFrame) -> list[Doubt]:
     """Meters whose readings cannot be right as they stand."""
     doubts = []
     watts = assumed_unit(experiment, meters).select(pl.col("mean").filter(pl.col("mean") > 0).median()).item()
-    if watts and not _LEAST_MACHINE_WATTS <= watts <= MOST_MACHINE_WATTS:
+    if watts and not _MIN_MACHINE_WATTS <= watts <= MAX_MACHINE_WATTS:
         problem = (
             f"Read as Wh, the table of energy per interval has a typical machine draw {amount(watts, 'W')}."
         )
-        cure = f'Set `energy.interval_unit` to its unit, such as "{"kWh" if watts < _LEAST_MACHINE_WATTS else "J"}".'
+        cure = f'Set `energy.interval_unit` to its unit, such as "{"kWh" if watts < _MIN_MACHINE_WATTS else "J"}".'
         doubts.append(Doubt(problem, cure, withholds=True))
     if dead := meters.filter("counted", pl.col("max") <= 0)["entity"].unique().sort().to_list():
         problem = f"The meters of {listing(dead)} read zero throughout."

@@ -8,12 +8,12 @@ from telemetry_assets.storage.experiment import Experiment, among
 
 _RESTING_PERCENT = 5.0
 # The floor is a low quantile, so that one dropout is not taken for it. Idle spells must outlast that share.
-_FLOOR_QUANTILE, _LEAST_RESTING_SHARE = 0.01, 0.02
+_FLOOR_QUANTILE, _MIN_RESTING_SHARE = 0.01, 0.02
 # Readings count as idle up to this many usual steps above the floor, within these shares of it.
 _NOISE_STEPS, _NEAR_THE_FLOOR = 5, (0.02, 0.1)
-_FEWEST_READINGS = 10
+_MIN_READINGS = 10
 # A machine that rests throughout may average a little under its nominal idle power.
-_MOST_IDLE_OVER_MEAN = 1.1
+_MAX_IDLE_OVER_MEAN = 1.1
 
 
 def idle_setting(settings: EnergySettings) -> pl.Expr:
@@ -21,7 +21,7 @@ def idle_setting(settings: EnergySettings) -> pl.Expr:
 
 
 def idle_setting_fits(told: pl.Expr) -> pl.Expr:
-    return told <= _MOST_IDLE_OVER_MEAN * pl.col("level")
+    return told <= _MAX_IDLE_OVER_MEAN * pl.col("level")
 
 
 def idle_power(
@@ -35,7 +35,7 @@ def idle_power(
         readings.filter(value > 0)
         .group_by("series")
         .agg(lowest=value.filter(value <= ceiling).median(), working=value.mean(), readings=pl.len())
-        .filter(pl.col("readings") >= _FEWEST_READINGS)
+        .filter(pl.col("readings") >= _MIN_READINGS)
     )
     told = idle_setting(experiment.settings.energy)
     told = pl.when(idle_setting_fits(told)).then(told)
@@ -77,7 +77,7 @@ def _seen_at_rest(experiment: Experiment, meters: pl.DataFrame, series: pl.DataF
     activity = activity.join(resting, on="series", how="left").select(
         "trial",
         "host",
-        rests=pl.col("resting").fill_null(0) >= _LEAST_RESTING_SHARE * pl.col("samples"),
+        rests=pl.col("resting").fill_null(0) >= _MIN_RESTING_SHARE * pl.col("samples"),
         may_be_fraction=pl.col("max").is_between(0, 1, closed="right"),
         worker="entity",
         worker_kind="kind",

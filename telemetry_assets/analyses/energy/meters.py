@@ -19,7 +19,7 @@ _MEASURE_WORDS = re.compile(
     r"power|energy|watts?|joules?|per_second|total|active|consum\w+|draw|usage|(?<![a-z])[km]?(wh?|j)(?![a-z])|[\W_]"
 )
 # Sensors that are read in turn change over at every reading; a label such as a phase does so less often.
-_MOST_CHANGEOVERS = 0.6
+_MAX_CHANGEOVERS = 0.6
 
 
 def subject_of(name: str) -> str:
@@ -66,7 +66,7 @@ def _continuations(experiment: Experiment, meters: pl.DataFrame) -> dict[int, in
             .agg(
                 members=series.unique(),
                 take_turns=pl.col("time").is_unique().all()
-                & ((series != series.shift()).mean() <= _MOST_CHANGEOVERS),
+                & ((series != series.shift()).mean() <= _MAX_CHANGEOVERS),
             )
         )
         for members in groups.filter("take_turns")["members"].to_list():

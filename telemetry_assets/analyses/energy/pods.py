@@ -12,7 +12,7 @@ from telemetry_assets.signals.traces import SECOND
 from telemetry_assets.storage.experiment import Experiment
 
 _SLOT = (*MACHINE, "pool", "slot")
-_MOST_SLOTS = 500
+_MAX_SLOTS = 500
 # The pool of a machine's energy outside its GPUs. Each GPU is a pool under its own name.
 _HOST_POOL = ""
 _HOLDS_GPUS = ("total", "platform", "gpu")
@@ -96,7 +96,7 @@ def _divided(
     length = (pl.max("stop") - pl.min("start")).dt.total_microseconds()
     clocks = hardware.group_by(MACHINE).agg(
         origin=pl.min("start"),
-        width=pl.max_horizontal(length // _MOST_SLOTS, pl.min("cadence_seconds") * SECOND, 1).cast(pl.Int64),
+        width=pl.max_horizontal(length // _MAX_SLOTS, pl.min("cadence_seconds") * SECOND, 1).cast(pl.Int64),
     )
     pools = _pools(_by_slot(hardware, clocks, stretches, "kind", "entity", "domain", "counted"))
     use = _by_slot(claims, clocks, _stretches(experiment, claims), "pool", "pod", "basis")
@@ -148,7 +148,7 @@ def _by_slot(series: pl.DataFrame, clocks: pl.DataFrame, stretches: pl.DataFrame
             *keep,
             "origin",
             "width",
-            slot=pl.int_ranges(first.clip(0), last.clip(-1, _MOST_SLOTS + 1) + 1),
+            slot=pl.int_ranges(first.clip(0), last.clip(-1, _MAX_SLOTS + 1) + 1),
         )
         .explode("slot")
         .drop_nulls("slot")

@@ -12,7 +12,7 @@ from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Stats, Text, rows
 from telemetry_assets.words import amount, count, duration, energy, figure, listing, percent
 
-_MOST_BARS = 15
+_MAX_BARS = 15
 _TELLING_BOUND = 0.5
 _NOTABLE_BRIDGED_SHARE = 0.01
 
@@ -132,7 +132,7 @@ def _consumers(balance: Balance) -> Chart:
         shown.group_by(name=name).agg(pl.sum("joules", "idle_joules")).sort("joules", "name", descending=True)
     )
     size, unit = _unit(sums["joules"][0])
-    top = sums.head(_MOST_BARS)
+    top = sums.head(_MAX_BARS)
     idle = "Idle, at most" if (shown["idle_basis"] == "floor").any() else "Idle"
     if shown["idle_joules"].null_count() or balance.partial:
         parts = top.select("name", part=pl.lit("Energy"), value="joules")
@@ -151,7 +151,7 @@ def _consumers(balance: Balance) -> Chart:
     return Chart(
         "consumers",
         f"{'Covered energy' if balance.partial else 'Energy'} by {noun}"
-        + (f", the top {_MOST_BARS}" if sums.height > _MOST_BARS else ""),
+        + (f", the top {_MAX_BARS}" if sums.height > _MAX_BARS else ""),
         charts.bars(parts.with_columns(pl.col("value") / size), "name", "value", f"Energy ({unit})", "part"),
         reading + ".",
     )
@@ -163,7 +163,7 @@ def _reconciliation(reconciliation: pl.DataFrame) -> Iterator[Block]:
         reconciliation.group_by(name=pl.format("{} in {}", "parts", "whole"))
         .agg(pl.sum("whole_joules"), share=100 * pl.sum("parts_joules") / pl.sum("whole_joules"))
         .sort("whole_joules", "name", descending=True)
-        .head(_MOST_BARS)
+        .head(_MAX_BARS)
     )
     limit = {"type": "line", "x0": 100, "x1": 100, "yref": "paper", "y0": 0, "y1": 1, "line": {"dash": "dot"}}
     name, _, share = pairs.row(0)
@@ -231,12 +231,12 @@ def _share_chart(name: str, shares: pl.DataFrame) -> Chart:
         .sort("joules", name, descending=True)
     )
     rest, total = float(shares.filter(pl.col(name).is_null())["joules"].sum()), float(shares["joules"].sum())
-    bars = [(label, joules, f"{name.capitalize()}s") for label, joules in known.head(_MOST_BARS).rows()]
-    if known.height > _MOST_BARS:
+    bars = [(label, joules, f"{name.capitalize()}s") for label, joules in known.head(_MAX_BARS).rows()]
+    if known.height > _MAX_BARS:
         bars.append(
             (
-                f"{known.height - _MOST_BARS:,} more",
-                known["joules"][_MOST_BARS:].sum(),
+                f"{known.height - _MAX_BARS:,} more",
+                known["joules"][_MAX_BARS:].sum(),
                 f"{name.capitalize()}s",
             )
         )

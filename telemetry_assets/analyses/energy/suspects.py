@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from telemetry_assets.analyses.energy.coverage import is_sum
-from telemetry_assets.analyses.energy.doubts import MOST_MACHINE_WATTS, Doubt
+from telemetry_assets.analyses.energy.doubts import MAX_MACHINE_WATTS, Doubt
 from telemetry_assets.analyses.energy.idle import idle_setting, idle_setting_fits
 from telemetry_assets.analyses.energy.nesting import Layout
 from telemetry_assets.settings.energy import EnergySettings
@@ -19,7 +19,7 @@ _SAME_SUM = 0.02
 def with_levels(meters: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
     """Add each meter's mean `level`, and any `spike`."""
     value = pl.col("value")
-    stands_out = (value.max() > MOST_MACHINE_WATTS) & (
+    stands_out = (value.max() > MAX_MACHINE_WATTS) & (
         value.max() > _SPIKE_FACTOR * value.filter(value > 0).median()
     )
     levels = readings.group_by("series").agg(level=value.mean(), spike=pl.when(stands_out).then(value.max()))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from telemetry_assets.analyses.pods import choice, contention, faults, names, section
-from telemetry_assets.analyses.pods.curves import FEWEST_COUNTS
+from telemetry_assets.analyses.pods.curves import MIN_COUNTS
 from telemetry_assets.analyses.pods.figures import chart_id
 from telemetry_assets.analyses.pods.loading import load_traces
 from telemetry_assets.analyses.pods.points import Workload, group_workloads
@@ -29,12 +29,12 @@ from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets.words import duration, listing
 
 # A whole cluster has hundreds of workloads. Those with requests, many counts and many pods are charted.
-MOST_CHARTED = 6
+MAX_CHARTED = 6
 
 
 def _importance(workload: Workload) -> tuple[bool, int, int, str]:
     pods = sum(len(trace.pods) for trace in workload.traces)
-    return not workload.serves, -min(len(workload.points), FEWEST_COUNTS), -pods, workload.name
+    return not workload.serves, -min(len(workload.points), MIN_COUNTS), -pods, workload.name
 
 
 def _findings(
@@ -102,7 +102,7 @@ def run(experiment: Experiment) -> Whole:
     settings = experiment.settings.pods
     workloads = group_workloads(traces)
     scalings = [scale(workload, settings) for workload in workloads]
-    foremost = sorted(workloads, key=_importance)[:MOST_CHARTED]
+    foremost = sorted(workloads, key=_importance)[:MAX_CHARTED]
     chosen = sorted(w.name for w in foremost if w.serves or not foremost[0].serves)
     charted = [scaling for scaling in scalings if scaling.workload.name in chosen]
     places = {scaling.workload.name: place for place, scaling in enumerate(charted)}

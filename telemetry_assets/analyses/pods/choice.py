@@ -129,7 +129,7 @@ def target_finding(
         "." if measured else ", after one trial to confirm the prediction."
     )
     if blind_timer:
-        advice += " Mend the latency timer first: real requests take longer than it says."
+        advice += " Fix the latency timer first: real requests take longer than it says."
     if best == max(options):
         advice += " It is the largest count measured, so a larger one may do better."
     return Finding(

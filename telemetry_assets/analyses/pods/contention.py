@@ -24,7 +24,7 @@ _SLOWED = 1.15
 # The decline is immediate if the first replicas added bring less than this part of their due.
 _IMMEDIATE_GAIN = 0.5
 
-_CURES = {
+_FIXES = {
     "CPU": "add cores or nodes, or cut the CPU time of a request",
     "GPU": "add a GPU, batch requests, or use a lighter model",
     "memory": "add memory or shrink each pod's working set",
@@ -131,7 +131,7 @@ def saturation_finding(scaling: Scaling, saturation: Saturation | None, chart: s
         workload.name,
         f"The {resource} limits {workload.name}: it saturates {'at' if exact else 'by'} {point.counted}"
         + (f", serving {figure(rate)} requests a second." if rate > 0 else "."),
-        f"To serve more, {_CURES[resource]}. More replicas on this machine mostly wait.",
+        f"To serve more, {_FIXES[resource]}. More replicas on this machine mostly wait.",
         f"At {point.counted} the {resource} {sign}"
         + (
             f"; at {before[-1]} it was not yet the limit."

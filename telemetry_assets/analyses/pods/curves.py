@@ -19,7 +19,7 @@ Array = NDArray[np.float64]
 # Takes counts (n) and the largest measured count; gives a row a candidate (candidates x n), up to a factor.
 Family = Callable[[Array, float], Array]
 
-FEWEST_COUNTS = 3
+MIN_COUNTS = 3
 COVERAGE = 0.9
 _CANDIDATES = 768
 _DRAWS = 3000

@@ -7,7 +7,7 @@ import numpy as np
 
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.points import Workload
-from telemetry_assets.analyses.pods.trace import SHORTEST_SILENCE, Trace, mean
+from telemetry_assets.analyses.pods.trace import MIN_SILENCE_STEPS, Trace, mean
 from telemetry_assets.analyses.shared.base import Finding
 from telemetry_assets.analyses.shared.statistics import mean_estimate
 from telemetry_assets.words import count, duration, figure, listing, percent
@@ -18,7 +18,7 @@ _ECHO_SECONDS = 330
 _STRAGGLING, _SURELY_STRAGGLING = np.log(1.25), np.log(1.1)
 # Where peers differ among themselves, it is also this many of their deviations away.
 _DEVIATIONS = 4
-_FEWEST_STEPS = 8
+_MIN_STEPS = 8
 # Untimed time must grow by this part of a request's cycle, and by half, to be more than a pause.
 _UNTIMED_SHARE, _UNTIMED_GROWTH = 0.15, 1.5
 
@@ -41,7 +41,7 @@ def _deaths(trace: Trace) -> Iterator[Fault]:
             # Without a label, a pod that is starting or gone is the count changing.
             outlasts = lingers and (stop == steps or (stop - start) * trace.step_seconds > _ECHO_SECONDS)
             lost = stop - start if start and (outlasts or trace.alive[pod, stop:].any()) else 0
-        if lost >= SHORTEST_SILENCE:
+        if lost >= MIN_SILENCE_STEPS:
             into, seconds = (trace.times[start] - trace.times[0]) / 1e6, lost * trace.step_seconds
             if stop == steps:
                 told = (
@@ -52,7 +52,7 @@ def _deaths(trace: Trace) -> Iterator[Fault]:
             elif start:
                 told = f"was silent for {duration(seconds)}, from {duration(into)} into {trace.trial}"
             elif any(
-                other.stop == steps and other.start <= stop + SHORTEST_SILENCE
+                other.stop == steps and other.start <= stop + MIN_SILENCE_STEPS
                 for other in trace.silences
                 if other.start
             ):
@@ -108,7 +108,7 @@ def _stragglers(trace: Trace) -> Iterator[Fault]:
     if metric not in trace.own or len(trace.pods) < 2:
         return
     values = trace.own[metric][:, (trace.own[metric] > 0).sum(axis=0) > 1]
-    if values.shape[1] < _FEWEST_STEPS:
+    if values.shape[1] < _MIN_STEPS:
         return
     slowness = np.log(np.where(values > 0, values, np.nan)) * (1 if metric == names.LATENCY else -1)
     # The lower median, so that one of two pods is compared with the other.
@@ -123,7 +123,7 @@ def _stragglers(trace: Trace) -> Iterator[Fault]:
         deviation = 1.4826 * np.median(np.abs(peers - np.median(peers)))
         lag = mean_estimate(lags[pod])
         excess = usual[pod] - np.median(peers)
-        sure = lag.n >= _FEWEST_STEPS and excess - 3 * (lag.standard_error or 0) > _SURELY_STRAGGLING
+        sure = lag.n >= _MIN_STEPS and excess - 3 * (lag.standard_error or 0) > _SURELY_STRAGGLING
         if sure and excess > max(_STRAGGLING, _DEVIATIONS * deviation):
             ratio = float(np.exp(excess))
             yield Fault(

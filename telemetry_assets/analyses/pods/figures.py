@@ -20,8 +20,8 @@ from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.words import amount, count, duration, figure, percent
 
 _LINE_POINTS = 160
-_MOST_BOXES = 12
-_FEWEST_PAIRS = 8
+_MAX_BOXES = 12
+_MIN_PAIRS = 8
 # Workloads whose levels differ by more than this share a chart only on a log scale.
 _LOG_SCALE_RATIO = 30
 
@@ -183,7 +183,7 @@ def _line(trace: Trace, name: str, values: Array, **style: Any) -> dict[str, Any
 
 def time_charts(workload: Workload, place: int) -> Iterator[Chart]:
     ordered = sorted(workload.traces, key=lambda trace: (trace.replicas or 0, trace.trial))
-    traces = evenly(ordered, charts.MOST_LINES)
+    traces = evenly(ordered, charts.MAX_LINES)
     for metric in ("alive", names.THROUGHPUT, names.LATENCY, names.CPU, names.GPU_BUSY):
         series = [
             (trace, trace.counts.astype(float) if metric == "alive" else trace.series(metric))
@@ -216,7 +216,7 @@ def distribution_charts(workloads: list[Workload]) -> Iterator[Chart]:
         widest, levels = (0.0, ""), []
         for workload in workloads:
             points = evenly(
-                [p for p in workload.points if metric in p.metrics and p.readings(metric).size], _MOST_BOXES
+                [p for p in workload.points if metric in p.metrics and p.readings(metric).size], _MAX_BOXES
             )
             if not points:
                 continue
@@ -253,9 +253,7 @@ def correlation_chart(workload: Workload, place: int) -> Iterator[Chart]:
     """Of the steps of all its trials, a pod's metric being the mean over the pods."""
     columns = {m: np.concatenate([trace.series(m) for trace in workload.traces]) for m in names.MEASURED}
     usable = {
-        m: v
-        for m, v in columns.items()
-        if np.isfinite(v).sum() >= _FEWEST_PAIRS and np.nanmax(v) > np.nanmin(v)
+        m: v for m, v in columns.items() if np.isfinite(v).sum() >= _MIN_PAIRS and np.nanmax(v) > np.nanmin(v)
     }
     if len(usable) < 2:
         return

@@ -18,9 +18,9 @@ from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.storage.experiment import Experiment
 
 # Pods times steps, over all traces. With seven metrics that is under 250 MB; past it, steps are widened.
-MOST_CELLS = 4_000_000
+MAX_CELLS = 4_000_000
 _MICRO = 1_000_000
-_MOST_SILENT_STEPS = 10_000
+_MAX_SILENT_STEPS = 10_000
 
 
 def _micros(moment: datetime) -> int:
@@ -48,7 +48,7 @@ def _axis(members: Members, step_seconds: float) -> NDArray[np.int64]:
         start, stop = _micros(row["start"]), _micros(row["stop"])
         cadence = (row["cadence_seconds"] or step_seconds) * _MICRO
         start = min(start + cadence * row["rate"], stop)
-        reach = _MOST_SILENT_STEPS * cadence + row["samples"] * cadence
+        reach = _MAX_SILENT_STEPS * cadence + row["samples"] * cadence
         spans += (
             [(start, stop)] if stop - start <= 2 * reach else [(start, start + reach), (stop - reach, stop)]
         )
@@ -174,7 +174,7 @@ def _mark_shared_devices(traces: list[Trace]) -> None:
             trace.exclusive &= not any(o[0] < trace.times[-1] and trace.times[0] < o[-1] for o in others)
 
 
-def load_traces(experiment: Experiment, most_cells: int = MOST_CELLS) -> list[Trace]:
+def load_traces(experiment: Experiment, max_cells: int = MAX_CELLS) -> list[Trace]:
     """A trace for each workload of each trial, sorted by both."""
     groups = find_members(experiment)
     steps = [_native_step(members) for members in groups]
@@ -182,7 +182,7 @@ def load_traces(experiment: Experiment, most_cells: int = MOST_CELLS) -> list[Tr
         len({row["entity"] for row in members.own}) * len(_axis(members, step))
         for members, step in zip(groups, steps, strict=True)
     )
-    widening = max(1, math.ceil(cells / most_cells))
+    widening = max(1, math.ceil(cells / max_cells))
     gathered = [_Gathered(m, step * widening, widening > 1) for m, step in zip(groups, steps, strict=True)]
     wanted = defaultdict(list)
     for members, target in zip(groups, gathered, strict=True):

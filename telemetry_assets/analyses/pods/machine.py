@@ -18,7 +18,7 @@ DISPROOF = 1.25
 # Throughput that grew by less than this at the last count, and half as fast as the count, is at its plateau.
 _SETTLED = 1.1
 # Below this, the node's own background hides how many cores the pods' use amounts to.
-_LEAST_TELLING_PERCENT = 10.0
+_MIN_TELLING_PERCENT = 10.0
 
 
 class Machine(NamedTuple):
@@ -57,7 +57,7 @@ def _cores(workload: Workload) -> float:
     points = workload.having(names.CPU, names.NODE_BUSY)
     used = np.array([point.replicas * point.means[names.CPU] for point in points])
     busy = np.array([point.means[names.NODE_BUSY] for point in points])
-    if len(points) > 1 and np.ptp(busy) >= _LEAST_TELLING_PERCENT:
+    if len(points) > 1 and np.ptp(busy) >= _MIN_TELLING_PERCENT:
         cores = 100 * np.polyfit(busy, used, 1)[0]
     elif len(points) and busy.max() >= FULL_PERCENT:
         cores = 100 * used[busy.argmax()] / busy.max()

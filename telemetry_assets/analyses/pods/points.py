@@ -17,7 +17,7 @@ from telemetry_assets.words import count
 Item = TypeVar("Item")
 
 # A count that lasts fewer steps is a rollout passing through it.
-SHORTEST_STAY = 5
+MIN_STAY_STEPS = 5
 # How far the load of a trial's intact part may be from the whole trial's, and still stand for it.
 _LOAD_TOLERANCE = 0.05
 # The relative difference between two runs of one trial that we allow for, as an SD.
@@ -149,7 +149,7 @@ def _stays(trace: Trace) -> Iterator[Stay]:
     counts = trace.counts
     if trace.replicas:
         intact = counts >= trace.replicas
-        if intact.sum() >= min(SHORTEST_STAY, len(counts) / 2):
+        if intact.sum() >= min(MIN_STAY_STEPS, len(counts) / 2):
             yield Stay(trace, intact, trace.replicas, _same_load(trace, intact, trace.replicas))
         else:
             yield Stay(trace, np.ones(len(counts), bool), trace.replicas, False)
@@ -158,7 +158,7 @@ def _stays(trace: Trace) -> Iterator[Stay]:
     for replicas in np.unique(counts[counts > 0]).tolist():
         steps = np.zeros(len(counts), bool)
         for start, stop in stretches(counts == replicas):
-            if stop - start >= SHORTEST_STAY:
+            if stop - start >= MIN_STAY_STEPS:
                 # The readings next to a change mix two counts.
                 steps[start + (start > 0) : stop - (stop < len(counts))] = True
         if steps.any():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from telemetry_assets.analyses.pods import curves, names
-from telemetry_assets.analyses.pods.curves import FEWEST_COUNTS, Array, Prediction
+from telemetry_assets.analyses.pods.curves import MIN_COUNTS, Array, Prediction
 from telemetry_assets.analyses.pods.machine import (
     FULL_PERCENT,
     Ceiling,
@@ -20,14 +20,14 @@ from telemetry_assets.settings.pods import PodSettings
 
 LARGE_COUNT = 50
 # Fitting costs the cube of this. An autoscaler can pass through hundreds of counts.
-_MOST_FITTED_COUNTS = 24
-_MOST_KNOTS = 120
+_MAX_FITTED_COUNTS = 24
+_MAX_KNOTS = 120
 # A pod with more requests in flight than this serves several at once, and we cannot know how many it could.
 ONE_AT_A_TIME = 1.15
 # A pod's cycle must grow by this factor before latency's response to it can be told from noise.
 _CLEAR_GROWTH = 1.5
 # A latency that gains less than this part of the wait has little to do with throughput.
-_LEAST_TIMED_SHARE = 0.1
+_MIN_TIMED_SHARE = 0.1
 
 LATENCIES = {"mean": names.LATENCY} | {
     f"p{100 * share:.0f}": name for name, share in names.PERCENTILES.items()
@@ -72,13 +72,13 @@ def fit(
     workload: Workload, metric: str, families: dict[str, curves.Family], wanted: Array
 ) -> Prediction | None:
     """None with too few counts."""
-    points = evenly(workload.having(metric), _MOST_FITTED_COUNTS)
-    if len(points) < FEWEST_COUNTS:
+    points = evenly(workload.having(metric), _MAX_FITTED_COUNTS)
+    if len(points) < MIN_COUNTS:
         return None
     counts = np.array([point.replicas for point in points], dtype=float)
     knots = wanted
-    if len(wanted) > _MOST_KNOTS:
-        knots = np.union1d(np.geomspace(wanted[0], wanted[-1], _MOST_KNOTS).round(), counts)
+    if len(wanted) > _MAX_KNOTS:
+        knots = np.union1d(np.geomspace(wanted[0], wanted[-1], _MAX_KNOTS).round(), counts)
     found = curves.predict(families, counts, np.array([point.means[metric] for point in points]), knots)
     value, low, high = (np.interp(wanted, knots, part) for part in (found.value, found.low, found.high))
     return replace(found, value=value, low=low, high=high)
@@ -146,7 +146,7 @@ def _follow_throughput(scaling: Scaling, metric: str, most: float) -> None:
     """Past the largest count, what a pod's cycle gains is waiting. So latency need not be guessed apart."""
     latency, throughput = scaling.predictions[metric], scaling.predictions[names.THROUGHPUT]
     share, last = _timed_share_of_wait(scaling.workload, metric), scaling.largest(metric)
-    if share is not None and share < _LEAST_TIMED_SHARE:
+    if share is not None and share < _MIN_TIMED_SHARE:
         return
     counts, before = scaling.counts, latency.value[last]
     # Latency does not fall as replicas are added, but for noise.

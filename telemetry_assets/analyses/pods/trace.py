@@ -12,9 +12,9 @@ from telemetry_assets.analyses.pods.curves import Array
 Mask = NDArray[np.bool_]
 
 # Fewer silent steps than this are a missed scrape.
-SHORTEST_SILENCE = 3
+MIN_SILENCE_STEPS = 3
 # A pod is idle by chance, and not dead, unless its peers finish this many requests each meanwhile.
-_FEWEST_REQUESTS_MISSED = 10
+_MIN_REQUESTS_MISSED = 10
 
 
 class Silence(NamedTuple):
@@ -109,7 +109,7 @@ def _working(trace: Trace, reporting: Mask) -> Mask:
 
 
 def _missed_work(trace: Trace, peers_working: Mask, start: int, stop: int) -> bool:
-    if not trace.serves or peers_working[start:stop].sum() < SHORTEST_SILENCE:
+    if not trace.serves or peers_working[start:stop].sum() < MIN_SILENCE_STEPS:
         return False
     if names.POD_THROUGHPUT in trace.own:
         rates = trace.own[names.POD_THROUGHPUT][:, start:stop]
@@ -118,7 +118,7 @@ def _missed_work(trace: Trace, peers_working: Mask, start: int, stop: int) -> bo
     else:
         return True
     served = np.nansum(mean(np.where(rates > 0, rates, np.nan), axis=0)) * trace.step_seconds
-    return bool(served >= _FEWEST_REQUESTS_MISSED)
+    return bool(served >= _MIN_REQUESTS_MISSED)
 
 
 def mark_the_dead(trace: Trace) -> None:
@@ -136,7 +136,7 @@ def mark_the_dead(trace: Trace) -> None:
     trace.alive &= np.logical_or.accumulate(reporting[:, ::-1], axis=1)[:, ::-1]
     for pod in range(len(trace.pods)):
         for start, stop in stretches(~working[pod]):
-            if stop - start < SHORTEST_SILENCE:
+            if stop - start < MIN_SILENCE_STEPS:
                 continue
             at_an_end = start == 0 or stop == steps
             gone = not reporting[pod, start:stop].any() and (at_an_end or someone_reports[start:stop].any())

@@ -129,9 +129,9 @@ def _timeline(log: Log, trial: str, pieces: pl.DataFrame, phases: pl.DataFrame) 
         0
     )
     step = max(ends - begins, 1) / _TIMELINE_STEPS
-    named = phases.filter(pl.col("share") >= 0.001)["phase"].head(charts.MOST_LINES - 1).to_list()
+    named = phases.filter(pl.col("share") >= 0.001)["phase"].head(charts.MAX_LINES - 1).to_list()
     layers = [(phase, pieces.filter(phase=phase)) for phase in named]
-    if len(named) == charts.MOST_LINES - 1:
+    if len(named) == charts.MAX_LINES - 1:
         layers.append(("Other phases", pieces.filter(~pl.col("phase").is_in(named))))
     running = {
         name: _running(part["start"].to_numpy() - begins, part["stop"].to_numpy() - begins, step)

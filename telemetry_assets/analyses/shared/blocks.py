@@ -10,7 +10,7 @@ from telemetry_assets.catalogue.identity import UNKNOWN
 
 Figure = dict[str, Any]
 
-MOST_ROWS = 200
+MAX_ROWS = 200
 
 
 class Heading(msgspec.Struct, tag=True):
@@ -58,7 +58,7 @@ Block = Heading | Text | Stats | Chart | Rows
 
 def rows(title: str, frame: pl.DataFrame, columns: Mapping[str, str], note: str = "") -> Rows:
     """The first rows of a frame, so sort what matters to the top. `columns` maps names to headers with units."""
-    shown = frame.head(MOST_ROWS).select(*columns)
+    shown = frame.head(MAX_ROWS).select(*columns)
     shown = shown.with_columns(pl.col(pl.Datetime).dt.strftime("%Y-%m-%d %H:%M:%S"))
     return Rows(title, list(columns.values()), [list(row) for row in shown.rows()], frame.height, note)
 

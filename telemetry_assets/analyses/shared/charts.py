@@ -23,9 +23,9 @@ GREY = "#9AA3AD"
 SEQUENTIAL = "Viridis"
 DIVERGING = [[0, BLUE], [0.5, "#F7F7F7"], [1, VERMILION]]
 
-MOST_LINES = len(COLOURS)
-MOST_LINE_POINTS = 600
-MOST_SCATTER_POINTS = 2000
+MAX_LINES = len(COLOURS)
+MAX_LINE_POINTS = 600
+MAX_SCATTER_POINTS = 2000
 _DIGITS = 6
 
 
@@ -62,7 +62,7 @@ def _plain(item: Any) -> Any:
     return item.item() if isinstance(item, np.generic) else item
 
 
-def keep_peaks(frame: pl.DataFrame, y: str, most: int = MOST_LINE_POINTS) -> pl.DataFrame:
+def keep_peaks(frame: pl.DataFrame, y: str, most: int = MAX_LINE_POINTS) -> pl.DataFrame:
     """Thin a sorted line to each stretch's lowest and highest point. Nulls, which break the line, stay."""
     if frame.height <= most:
         return frame
@@ -96,9 +96,9 @@ def _groups(frame: pl.DataFrame, by: str | None) -> list[tuple[str, pl.DataFrame
 def line_traces(
     frame: pl.DataFrame, x: str, y: str, by: str | None = None, **style: Any
 ) -> list[dict[str, Any]]:
-    """A line for each of the first `MOST_LINES` values of `by`, in the frame's order."""
+    """A line for each of the first `MAX_LINES` values of `by`, in the frame's order."""
     traces = []
-    for name, part in _groups(frame, by)[:MOST_LINES]:
+    for name, part in _groups(frame, by)[:MAX_LINES]:
         line = part.select(x, y).sort(x)
         line = keep_peaks(with_breaks(line, x, y) if line.schema[x] == pl.Datetime else line, y)
         mode = "lines+markers" if line.height <= 30 else "lines"
@@ -124,9 +124,9 @@ def scatter(
 ) -> Figure:
     """A seeded sample of the points that keeps the extremes of both axes."""
     frame = frame.drop_nulls([x, y])
-    if frame.height > MOST_SCATTER_POINTS:
+    if frame.height > MAX_SCATTER_POINTS:
         extremes = [index for axis in (x, y) for index in (frame[axis].arg_min(), frame[axis].arg_max())]
-        sample = np.random.default_rng(0).choice(frame.height, MOST_SCATTER_POINTS, replace=False)
+        sample = np.random.default_rng(0).choice(frame.height, MAX_SCATTER_POINTS, replace=False)
         frame = frame[np.union1d(sample, np.array(extremes))]
     marker = {"size": 5 if frame.height > 200 else 9, "opacity": 0.55 if frame.height > 200 else 0.85}
     traces: list[dict[str, Any]] = [

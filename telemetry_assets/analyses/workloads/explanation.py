@@ -53,7 +53,7 @@ def _ranked(features: tuple[str, ...], units: pl.DataFrame) -> tuple[str, ...]:
 
 def _profiles(trials: pl.DataFrame, features: tuple[str, ...]) -> Iterator[Chart]:
     means = (
-        trials.group_by("workload", maintain_order=True).agg(pl.col(features).mean()).head(charts.MOST_LINES)
+        trials.group_by("workload", maintain_order=True).agg(pl.col(features).mean()).head(charts.MAX_LINES)
     )
     values, classes = levels(means, features), means["workload"].to_list()
     values = (
@@ -112,7 +112,7 @@ def _coefficients(comparison: Comparison, features: tuple[str, ...]) -> Iterator
         Z_95 * np.std(refits, axis=0, ddof=1),
         [label(name) for name in features],
     )
-    for number, workload in enumerate(comparison.classes[: charts.MOST_LINES]):
+    for number, workload in enumerate(comparison.classes[: charts.MAX_LINES]):
         own, margin = whole[number], margins[number]
         top = int(np.abs(own).argmax())
         trace = {"type": "bar", "orientation": "h", "y": names, "x": own, "error_x": {"array": margin}}
