@@ -1,12 +1,14 @@
 """The `telemetry` command. A command's module is imported only when it is called, to start quickly."""
 
-import argparse
 import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
-from typing import Any, TextIO
+from typing import Annotated, Any, TextIO
+
+import typer
+from typer.core import TyperGroup
 
 from telemetry_assets.errors import TelemetryError, UsageError, printable
 
@@ -28,40 +30,54 @@ COMMANDS = {
     "worker": "Take runs from a cluster's queue",
 }
 
-_HOME_HELP = (
-    "where results are kept (default: $TELEMETRY_HOME, ./data if it holds landing/, or your data folder)"
+HOME_HELP = (
+    "Where results are kept (default: $TELEMETRY_HOME, ./data if it holds landing/, or your data folder)."
 )
 _INTERRUPTED = 130
+# The flags after a recorded program are its own, and a query may start with a `--` comment.
+_PARSING = {"record": {"allow_interspersed_args": False}, "sql": {"ignore_unknown_options": True}}
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+def load_command(name: str) -> Any:
+    """Import a command. Its module's `main` is a function, or a dictionary of them by subcommand."""
+    main = import_module(f"{__name__}.{name}").main
+    commands = typer.Typer(name=name, help=f"{COMMANDS[name]}.", add_completion=False, rich_markup_mode=None)
+    for each, function in (main if isinstance(main, dict) else {name: main}).items():
+        about = function.__doc__ or f"{COMMANDS[name]}."
+        summary = about.partition("\n")[0]
+        commands.command(each, help=about, short_help=summary, context_settings=_PARSING.get(name))(function)
+    return typer.main.get_command(commands)
+
+
+class _LazyGroup(TyperGroup):
+    """Lists placeholders, and loads only the command that is called."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, load_command(str(name)), rest
+
+
+app = typer.Typer(cls=_LazyGroup, add_completion=False, rich_markup_mode=None)
+for _name, _summary in COMMANDS.items():
+    app.command(_name, short_help=_summary)(lambda: None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
         from importlib.metadata import version
 
         print(f"telemetry-assets {version('telemetry-assets')}")
-        parser.exit()
+        raise typer.Exit
 
 
-def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "telemetry", description="Checked tables and a report on where time and energy went."
-    )
-    parser.add_argument("--home", metavar="DIR", help=_HOME_HELP)
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
-    after = zip(["", *arguments], arguments, strict=False)
-    called = next((word for before, word in after if word in COMMANDS and before != "--home"), None)
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=f"{summary}.")
-        if name == called:
-            add_home(command)
-            import_module(f"{__name__}.{name}").configure(command)
-    return parser
-
-
-def add_home(parser: argparse.ArgumentParser) -> None:
-    """Accept `--home` after a command as well as before it."""
-    parser.add_argument("--home", metavar="DIR", default=argparse.SUPPRESS, help=_HOME_HELP)
+@app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+def _root(
+    home: Annotated[str | None, typer.Option(metavar="DIR", help=HOME_HELP)] = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Checked tables and a report on where time and energy went."""
 
 
 def say(message: str) -> None:
@@ -104,12 +120,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Sequence[str]) -> int:
+    root = typer.main.get_command(app)
     try:
-        args = _parser(arguments).parse_args(arguments)
-        from telemetry_assets.storage.home import Home
-
-        status: int = import_module(f"{__name__}.{args.subcommand}").main(args, Home(args.home))
+        with root.make_context("telemetry", [*arguments]) as context:
+            status: int = root.invoke(context)
         sys.stdout.flush()
+    except typer.Exit as stop:
+        return stop.exit_code
+    except typer.TyperException as error:
+        called = getattr(getattr(error, "ctx", None), "command_path", "telemetry")
+        problem = error.format_message().replace("Value error, ", "")
+        say(f"telemetry: {problem}\nSee `{called} --help`.")
+        return error.exit_code
     except (TelemetryError, OSError) as error:
         say(f"telemetry: {error}")
         return 2 if isinstance(error, UsageError) else 1

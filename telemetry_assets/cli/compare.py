@@ -1,28 +1,38 @@
 """`telemetry compare`: what changed between two experiments, and a regression gate for CI."""
 
-import argparse
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Annotated
 
 import polars as pl
+from typer import Argument, BadParameter, Option
 
 from telemetry_assets import words
 from telemetry_assets.analyses.shared.base import PARTIAL_PREFIX
 from telemetry_assets.cli import say
-from telemetry_assets.cli.output import add_format, print_rows
-from telemetry_assets.errors import TelemetryError, UsageError
+from telemetry_assets.cli.options import (
+    Format,
+    HomeOption,
+)
+from telemetry_assets.cli.output import print_rows
+from telemetry_assets.errors import TelemetryError, UsageError, warn
 from telemetry_assets.report.comparison import ENERGY_TOTALS, Change, beside, compare, unmatched
 from telemetry_assets.storage import freshness, records
 from telemetry_assets.storage.home import Home
 
 _COLUMNS = ("name", "subject", "unit", "before", "after", "percent", "low", "high", "verdict")
 _LOST_INPUT = ("skipped_files", "complete_input")
+_FAIL_ON_HELP = (
+    "Exit with 1 if any measure, or the one named, is worse in B by more than this and beyond noise, "
+    "or if either side is partial, failed or out of date."
+)
 _RULE = re.compile(r"(?:(?P<name>[a-z]\w*)(?:=|$))?(?:(?P<percent>\d+(?:\.\d+)?)%?)?")
 
 
-class Rule(NamedTuple):
+@dataclass(frozen=True)
+class Rule:
     name: str | None
     percent: float
 
@@ -32,30 +42,15 @@ class Rule(NamedTuple):
         return self.name in (None, change.name) and large and not change.improves
 
     def is_broken_by(self, change: Change) -> bool:
-        """Who names a measure also hears of a change that has no good direction, or no interval."""
+        """A rule that names a measure also fails on a change that has no good direction, or no interval."""
         failing = ("worse", "changed", "untested") if self.name else ("worse",)
         return change.verdict in failing and self.is_exceeded_by(change)
 
 
 def _rule(spelling: str) -> Rule:
     if not spelling or not (match := _RULE.fullmatch(spelling.replace(" ", ""))):
-        raise argparse.ArgumentTypeError(f"write a threshold like 5% or energy_joules=5%, not {spelling!r}")
+        raise BadParameter(f"write a threshold like 5% or energy_joules=5%, not {spelling!r}.")
     return Rule(match["name"], float(match["percent"] or 0))
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("before", metavar="A", help="the experiment to compare against")
-    parser.add_argument("after", metavar="B", help="the newer experiment")
-    parser.add_argument(
-        "--fail-on",
-        metavar="[MEASURE=]PERCENT",
-        type=_rule,
-        action="append",
-        default=[],
-        help="exit with 1 if any measure, or the one named, is worse in B by more than this and beyond noise, "
-        "or if either side is partial, failed or out of date",
-    )
-    add_format(parser)
 
 
 def _measures(home: Home, name: str) -> pl.DataFrame:
@@ -97,7 +92,7 @@ def _faults(
     return [*faults, *(f"{name} is partial. {reason}" for reason in reasons)]
 
 
-def _spelled(change: Change) -> tuple[str, ...]:
+def _cells(change: Change) -> tuple[str, ...]:
     def amount(value: float | str) -> str:
         return value if isinstance(value, str) else words.amount(value, change.unit)
 
@@ -113,15 +108,13 @@ def _spelled(change: Change) -> tuple[str, ...]:
     return measure, amount(change.before), amount(change.after), size, interval, change.verdict
 
 
-def _print(changes: Sequence[Change], args: argparse.Namespace) -> None:
-    if args.format != "table":
-        print_rows(
-            _COLUMNS, ([getattr(change, name) for name in _COLUMNS] for change in changes), args.format
-        )
+def _print(changes: Sequence[Change], a: str, b: str, form: str) -> None:
+    if form != "table":
+        print_rows(_COLUMNS, ([getattr(change, name) for name in _COLUMNS] for change in changes), form)
         return
     print_rows(
-        ("measure", args.before, args.after, "change", "95% interval", "verdict"),
-        map(_spelled, changes),
+        ("measure", a, b, "change", "95% interval", "verdict"),
+        map(_cells, changes),
         "table",
     )
     tally = Counter(change.verdict for change in changes)
@@ -129,19 +122,19 @@ def _print(changes: Sequence[Change], args: argparse.Namespace) -> None:
         f"\n{words.count(len(changes), 'measure')}: {', '.join(f'{n} {verdict}' for verdict, n in tally.items())}."
     )
     if tally["untested"]:
-        print("An untested measure is one observation a side: repeat the experiment to learn its noise.")
+        print("An untested measure is one observation per side: repeat the experiment to learn its noise.")
 
 
 def _gate(changes: Sequence[Change], rules: Sequence[Rule]) -> int:
     broken, unjudged = [], []
     for change in changes:
         if any(rule.is_broken_by(change) for rule in rules):
-            broken.append(_spelled(change)[0])
+            broken.append(_cells(change)[0])
         elif change.verdict == "untested" and any(rule.is_exceeded_by(change) for rule in rules):
             unjudged.append(change.name)
     if unjudged:
-        say(
-            f"warning: past the threshold, but with no interval to tell it from noise: "
+        warn(
+            f"past the threshold, but with no interval to tell it from noise: "
             f"{words.listing(list(dict.fromkeys(unjudged)), most=5)}. To gate on size alone, name the measure, as in "
             f"--fail-on {unjudged[0]}=10%."
         )
@@ -150,25 +143,32 @@ def _gate(changes: Sequence[Change], rules: Sequence[Rule]) -> int:
     return int(bool(broken))
 
 
-def main(args: argparse.Namespace, home: Home) -> int:
-    before, after = _measures(home, args.before), _measures(home, args.after)
+def main(
+    home: HomeOption,
+    a: Annotated[str, Argument(metavar="A", help="The experiment to compare against.")],
+    b: Annotated[str, Argument(metavar="B", help="The newer experiment.")],
+    fail_on: Annotated[
+        list[Rule] | None, Option(parser=_rule, metavar="[MEASURE=]PERCENT", help=_FAIL_ON_HELP)
+    ] = None,
+    form: Format = "table",
+) -> int:
+    rules = fail_on or []
+    before, after = _measures(home, a), _measures(home, b)
     before, after = beside(before, after), beside(after, before)
-    sides = ((args.before, before, after), (args.after, after, before))
-    faults = [fault for side in sides for fault in _faults(home, *side, args.fail_on)]
+    sides = ((a, before, after), (b, after, before))
+    faults = [fault for side in sides for fault in _faults(home, *side, rules)]
     for fault in faults:
-        say(f"telemetry: --fail-on cannot pass: {fault}" if args.fail_on else f"warning: {fault}")
+        say(f"telemetry: --fail-on cannot pass: {fault}" if rules else f"warning: {fault}")
     if not (changes := compare(before, after)):
-        raise TelemetryError(
-            f"{args.before} and {args.after} have no measure in common, so there is nothing to compare."
-        )
+        raise TelemetryError(f"{a} and {b} have no measure in common, so there is nothing to compare.")
     names = sorted({change.name for change in changes})
-    for rule in args.fail_on:
+    for rule in rules:
         if rule.name and rule.name not in names and not faults:
             raise UsageError(
                 f"--fail-on: the two share no measure {rule.name!r}. They share: {', '.join(names)}."
             )
-    _print(changes, args)
-    for name, missing in ((args.before, unmatched(before, after)), (args.after, unmatched(after, before))):
+    _print(changes, a, b, form)
+    for name, missing in ((a, unmatched(before, after)), (b, unmatched(after, before))):
         if missing:
             say(f"Only in {name}: {words.listing(missing, most=5)}.")
-    return _gate(changes, args.fail_on) or int(bool(faults and args.fail_on))
+    return _gate(changes, rules) or int(bool(faults and rules))

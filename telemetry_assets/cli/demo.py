@@ -1,10 +1,17 @@
 """`telemetry demo`: run the recorded and simulated examples."""
 
-import argparse
 import shutil
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option
 
 from telemetry_assets.cli import ui
+from telemetry_assets.cli.options import (
+    HomeOption,
+    Host,
+    Port,
+)
 from telemetry_assets.cli.progress import progress
 from telemetry_assets.cli.run import wrapped
 from telemetry_assets.cli.simulate import writer
@@ -23,11 +30,6 @@ SIMULATED: dict[str, dict[str, object]] = {
 _EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--no-ui", action="store_true", help="stop after the examples have run")
-    ui.configure(parser)
-
-
 def _example(home: Home, example: str, ours: bool) -> Path:
     """Keep each example in the home, where it outlasts an upgrade of the package."""
     folder = home.root / "examples" / example
@@ -42,7 +44,12 @@ def _example(home: Home, example: str, ours: bool) -> Path:
     return folder
 
 
-def main(args: argparse.Namespace, home: Home) -> int:
+def main(
+    home: HomeOption,
+    no_ui: Annotated[bool, Option("--no-ui", help="Stop after the examples have run.")] = False,
+    port: Port = ui.PORT,
+    host: Host = ui.HOST,
+) -> int:
     with progress("Running the examples") as tell:
         from telemetry_assets.defs.execute import runner
         from telemetry_assets.ingest.registration import claimed
@@ -60,4 +67,4 @@ def main(args: argparse.Namespace, home: Home) -> int:
                 print(f"{name}\n{wrapped(finding['message'] if finding else 'Nothing to act on.', '  ')}")
                 print(f"  {home.report(name)}", flush=True)
     print(f"\nAll reports: {home.overview}")
-    return 0 if args.no_ui else ui.main(args, home)
+    return 0 if no_ui else ui.main(home, port, host)

@@ -1,12 +1,13 @@
 """`telemetry generate`: write simulated pod traces for a replica count that was not measured."""
 
-import argparse
 import filecmp
 import json
 import tempfile
 from pathlib import Path
+from typing import Annotated
 
 import polars as pl
+from typer import Option
 
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.capacity import cautions, shortfalls
@@ -18,48 +19,22 @@ from telemetry_assets.analyses.pods.points import Workload, group_workloads
 from telemetry_assets.analyses.pods.scaling import Scaling, scale
 from telemetry_assets.catalogue.identity import role
 from telemetry_assets.catalogue.metrics import CATALOGUE
-from telemetry_assets.cli import printable, say
-from telemetry_assets.cli.simulate import require_empty
-from telemetry_assets.errors import TelemetryError, UsageError
+from telemetry_assets.cli.options import (
+    HomeOption,
+    PodExperiment,
+    Seed,
+    require_empty,
+)
+from telemetry_assets.errors import TelemetryError, UsageError, printable, warn
 from telemetry_assets.simulate.traces import SETTINGS, naming_of, write_trace
 from telemetry_assets.storage.experiment import Experiment
-from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.inputs import SETTINGS_FILE
 from telemetry_assets.storage.tables import open_experiment
 from telemetry_assets.words import count, listing
 
-MOST_REPLICAS = 10_000
+MAX_REPLICAS = 10_000
 # Pods times steps: about 4 GB of files.
-MOST_CELLS = 10_000_000
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("experiment", help="an experiment with pods, as `telemetry list` names it")
-    parser.add_argument("--workload", metavar="W", help="needed if the experiment has several")
-    parser.add_argument("--replicas", metavar="N", type=int, required=True, help="the number of pods")
-    parser.add_argument(
-        "--out", metavar="DIR", type=Path, required=True, help="a new folder, or one of generated traces"
-    )
-    parser.add_argument(
-        "--steps", metavar="N", type=int, help="readings of each metric (default: as measured)"
-    )
-    parser.add_argument("--seed", metavar="N", type=int, default=0, help="seeds the noise (default: 0)")
-    parser.add_argument(
-        "--replace", action="store_true", help="overwrite this workload's traces at this count"
-    )
-
-
-def _check(args: argparse.Namespace) -> None:
-    if not 1 <= args.replicas <= MOST_REPLICAS:
-        raise UsageError(f"--replicas must be from 1 to {MOST_REPLICAS:,}.")
-    if args.seed < 0:
-        raise UsageError("--seed must not be negative.")
-    if args.steps is not None and args.steps < 1:
-        raise UsageError("--steps must be at least 1.")
-    settings = args.out / SETTINGS_FILE
-    ours = settings.is_file() and settings.read_text(errors="replace") == SETTINGS
-    if not ours:
-        require_empty(args.out)
+MAX_CELLS = 10_000_000
 
 
 def _workload(experiment: Experiment, name: str | None) -> Workload:
@@ -114,33 +89,46 @@ def _place(trial: Path, out: Path, replace: bool) -> Path:
     return folder
 
 
-def main(args: argparse.Namespace, home: Home) -> int:
-    _check(args)
-    experiment = open_experiment(home, args.experiment)
-    workload = _workload(experiment, args.workload)
-    scaling = scale(workload, experiment.settings.pods, args.replicas)
+def main(
+    home: HomeOption,
+    name: PodExperiment,
+    replicas: Annotated[int, Option(min=1, max=MAX_REPLICAS, metavar="N", help="The number of pods.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder, or one of generated traces.")],
+    chosen: Annotated[str | None, Option("--workload", help="Needed if the experiment has several.")] = None,
+    steps: Annotated[int | None, Option(min=1, help="Readings per metric (default: as measured).")] = None,
+    seed: Seed = 0,
+    replace: Annotated[
+        bool, Option("--replace", help="Overwrite this workload's traces at this count.")
+    ] = False,
+) -> int:
+    settings = out / SETTINGS_FILE
+    if not settings.is_file() or settings.read_text(errors="replace") != SETTINGS:
+        require_empty(out)
+    experiment = open_experiment(home, name)
+    workload = _workload(experiment, chosen)
+    scaling = scale(workload, experiment.settings.pods, replicas)
     if not scaling.predictions:
         whole = sum(point.sound for point in workload.points)
         raise TelemetryError(
             f"{workload.name} has whole trials at {count(whole, 'replica count')}, and a prediction needs "
             f"at least {MIN_COUNTS}. Measure another count."
         )
-    if args.replicas * (args.steps or max(len(trace.times) for trace in workload.traces)) > MOST_CELLS:
-        raise UsageError(f"Replicas times steps must stay under {MOST_CELLS:,}. Lower --replicas or --steps.")
-    notes = cautions(scaling, args.replicas)
-    trace = generate(scaling, args.replicas, args.seed, args.steps)
+    if replicas * (steps or max(len(trace.times) for trace in workload.traces)) > MAX_CELLS:
+        raise UsageError(f"Replicas times steps must stay under {MAX_CELLS:,}. Lower --replicas or --steps.")
+    notes = cautions(scaling, replicas)
+    trace = generate(scaling, replicas, seed, steps)
     naming = naming_of(experiment.find(*names.MEASURED)["source"].unique().to_list())
-    args.out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=args.out) as draft:
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=out) as draft:
         trial = write_trace(Path(draft), trace, naming, _gpu_labels(experiment, workload), notes)
-        folder = _place(trial, args.out, args.replace)
+        folder = _place(trial, out, replace)
     for note in notes:
-        say(f"warning: {note}")
+        warn(f"{note}")
     print(
         printable(
-            f"Wrote {count(args.replicas, 'simulated pod')} of {workload.name}, "
+            f"Wrote {count(replicas, 'simulated pod')} of {workload.name}, "
             f"{count(len(trace.times), 'step')} each, to {folder}"
         )
     )
-    print(*_expectations(scaling, args.replicas), sep="\n")
+    print(*_expectations(scaling, replicas), sep="\n")
     return 0

@@ -3,7 +3,6 @@
 The account of the files is printed as comments, so that the whole output is a valid `experiment.toml`.
 """
 
-import argparse
 import glob
 import json
 from collections import Counter
@@ -11,14 +10,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import Annotated
 
 import polars as pl
+from typer import Argument, Option
 from upath import UPath
 
-from telemetry_assets.cli import printable, say
+from telemetry_assets.cli import say
+from telemetry_assets.cli.options import (
+    Config,
+    HomeOption,
+    Set,
+    given_settings,
+)
 from telemetry_assets.cli.progress import progress
-from telemetry_assets.cli.run import add_settings, given_settings, wrapped
-from telemetry_assets.errors import UsageError
+from telemetry_assets.cli.run import wrapped
+from telemetry_assets.errors import UsageError, printable
 from telemetry_assets.ingest.files.ignored_files import Left
 from telemetry_assets.ingest.parsed import Parsed
 from telemetry_assets.ingest.readers import registry
@@ -27,11 +34,10 @@ from telemetry_assets.ingest.tabular.roles import Roles
 from telemetry_assets.settings import Settings
 from telemetry_assets.signals.mapping import resolve
 from telemetry_assets.storage import inputs
-from telemetry_assets.storage.home import Home
 from telemetry_assets.words import count, listing
 
-_MOST_NAMES = 12
-_MOST_REASONS = 3
+_MAX_NAMES = 12
+_MAX_REASONS = 3
 _COUNTED = {"samples": "reading", "events": "event", "jobs": "job row", "records": "record"}
 # A setting that a message asks for, and its line in the starter. Only the user knows the value.
 _ASKED_FOR = {
@@ -85,12 +91,6 @@ class _File:
             metrics.update(match.metric.name for match in found.matches)
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a file or folder of telemetry")
-    add_settings(parser)
-    parser.add_argument("--all", action="store_true", help="list every series name, not only the first few")
-
-
 def _files(paths: dict[str, UPath], settings: Settings) -> Iterator[_File]:
     folders = registry.folders_of(paths, settings)
     with progress("Reading") as tell:
@@ -120,7 +120,7 @@ def _headline(file: _File) -> str:
     return f"{file.name}: {', '.join([str(file.format), *held])}{span}"
 
 
-def _details(file: _File, most_names: int | None) -> Iterator[str]:
+def _details(file: _File, max_names: int | None) -> Iterator[str]:
     if roles := file.roles:
         for role, headers in (
             ("time", [roles.time]),
@@ -131,13 +131,13 @@ def _details(file: _File, most_names: int | None) -> Iterator[str]:
             ("left out", roles.ignored),
         ):
             if names := [header.name for header in headers if header]:
-                yield f"{role}: {listing(names, most_names or len(names))}"
+                yield f"{role}: {listing(names, max_names or len(names))}"
     named = sorted(file.names.items(), key=lambda item: not item[1][1])
-    for name, (unit, metrics) in named[:most_names]:
+    for name, (unit, metrics) in named[:max_names]:
         yield f"{name}{f' [{unit}]' if unit else ''} -> {', '.join(sorted(metrics)) or 'its own name'}"
-    if most_names and len(named) > most_names:
-        yield f"and {len(named) - most_names:,} more names (--all lists them)"
-    for reason, (line, rows) in list(file.rejects.items())[:_MOST_REASONS]:
+    if max_names and len(named) > max_names:
+        yield f"and {len(named) - max_names:,} more names (--all lists them)"
+    for reason, (line, rows) in list(file.rejects.items())[:_MAX_REASONS]:
         yield f"! {count(rows, 'reject')}, from line {line:,}: {reason}"
     yield from (f"! {message}" if file.status != "ignored" else message for message in file.messages)
 
@@ -162,9 +162,9 @@ def _starter(files: list[_File], settings: Settings) -> Iterator[str]:
     }
     if unknown:
         yield "\n# These keep their own names. To use one in an analysis, name its metric from the catalogue."
-    for name, unit in list(unknown.items())[:_MOST_NAMES]:
+    for name, unit in list(unknown.items())[:_MAX_NAMES]:
         yield f'# metrics.{_quoted(name)} = {{ metric = "", unit = {_quoted(unit or "")}, type = "gauge" }}'
-    for file, roles in general[:_MOST_NAMES]:
+    for file, roles in general[:_MAX_NAMES]:
         yield f"\n[files.{_quoted(glob.escape(file.name))}]"
         columns = {"time": roles.time, "metric": roles.metric, "value": roles.value}
         yield from (f"{key} = {_quoted(header.name)}" for key, header in columns.items() if header)
@@ -175,18 +175,26 @@ def _starter(files: list[_File], settings: Settings) -> Iterator[str]:
                 yield f"{key} = {_quoted(names)}"
 
 
-def main(args: argparse.Namespace, home: Home) -> int:
-    place = UPath(args.path if "://" in args.path else Path(args.path).expanduser().absolute())
+def main(
+    home: HomeOption,
+    path: Annotated[str, Argument(metavar="PATH", help="A file or folder of telemetry.")],
+    config: Config = None,
+    assignments: Set = None,
+    all_names: Annotated[
+        bool, Option("--all", help="List every series name, not only the first few.")
+    ] = False,
+) -> int:
+    place = UPath(path if "://" in path else Path(path).expanduser().absolute())
     if not place.exists():
-        raise UsageError(f"{args.path} does not exist. Give a file or a folder of telemetry.")
-    source = inputs.Input(place.name, place, given_settings(args))
+        raise UsageError(f"{path} does not exist. Give a file or a folder of telemetry.")
+    source = inputs.Input(place.name, place, given_settings(config, assignments))
     settings = settings_of(home, source)
     listed = [file for file in inputs.list_files(home, source) if file.name != inputs.SETTINGS_FILE]
     files = list(_files(source.locate(listed), settings))
     shown: dict[tuple[str, ...], str] = {}
     for file in files:
         print(f"# {_one_line(_headline(file))}")
-        details = tuple(_details(file, None if args.all else _MOST_NAMES))
+        details = tuple(_details(file, None if all_names else _MAX_NAMES))
         if len(details) > 1 and shown.setdefault(details, file.name) != file.name:
             details = (f"like {shown[details]}",)
         for detail in details:
@@ -194,7 +202,7 @@ def main(args: argparse.Namespace, home: Home) -> int:
     print("\n# A starter experiment.toml. Save it beside the files, or pass it with --config.")
     print(*_starter(files, settings), sep="\n")
     if not any(file.counts for file in files):
-        say(f"telemetry: nothing in {args.path} can be read yet.")
+        say(f"telemetry: nothing in {path} can be read yet.")
         return 1
     return 0
 

@@ -1,16 +1,11 @@
 """`telemetry list`: the experiments and their state."""
 
-import argparse
-
 from telemetry_assets.cli import say
-from telemetry_assets.cli.output import add_format, print_rows
+from telemetry_assets.cli.options import Format, HomeOption
+from telemetry_assets.cli.output import print_rows
+from telemetry_assets.errors import warn
 from telemetry_assets.storage import inputs
 from telemetry_assets.storage.freshness import Status, statuses
-from telemetry_assets.storage.home import Home
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    add_format(parser)
 
 
 def _row(status: Status) -> tuple[str, ...]:
@@ -26,12 +21,12 @@ def _row(status: Status) -> tuple[str, ...]:
     )
 
 
-def main(args: argparse.Namespace, home: Home) -> int:
+def main(home: HomeOption, form: Format = "table") -> int:
     rows = [_row(status) for status in statuses(home)]
-    if rows or args.format != "table":
-        print_rows(("experiment", "state", "checks", "note"), rows, args.format)
+    if rows or form != "table":
+        print_rows(("experiment", "state", "checks", "note"), rows, form)
     else:
         say(f"No experiments in {home.root}. Use `telemetry run PATH`, or put a folder into {home.landing}.")
     for refusal in inputs.refusals(home):
-        say(f"warning: {refusal}")
+        warn(f"{refusal}")
     return 0

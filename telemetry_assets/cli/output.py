@@ -1,6 +1,5 @@
 """Rows as an aligned table, CSV or JSON."""
 
-import argparse
 import csv
 import json
 import math
@@ -11,15 +10,11 @@ from decimal import Decimal
 from itertools import takewhile
 from typing import Any
 
-from telemetry_assets.cli import printable
+from telemetry_assets.errors import printable
 
 Rows = Iterable[Sequence[Any]]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-
-
-def add_format(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=("table", "csv", "json"), default="table", help="default: table")
 
 
 def _plain(value: Any) -> Any:
@@ -34,14 +29,14 @@ def _plain(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else value
 
 
-def _inert(value: Any) -> Any:
+def _escape_formula(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     if isinstance(value, bool):
         return str(value).lower()
     return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
 
 
-def _spelled(value: Any) -> str:
+def _formatted(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if 1e7 <= abs(value) < 1e17 else f"{value:.10g}"
     return (
@@ -53,7 +48,7 @@ def _spelled(value: Any) -> str:
 
 def _table(header: Sequence[str], rows: Rows) -> None:
     body = list(rows)
-    cells = [[_spelled(value) for value in row] for row in (header, *body)]
+    cells = [[_formatted(value) for value in row] for row in (header, *body)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     numeric = [any(type(row[index]) in (int, float) for row in body) for index in range(len(header))]
     cells.insert(1, ["-" * min(width, 60) for width in widths])
@@ -75,8 +70,8 @@ def print_rows(header: Sequence[str], rows: Rows, form: str) -> None:
         _table(header, plain)
     elif form == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(map(_inert, header))
-        writer.writerows(map(_inert, row) for row in plain)
+        writer.writerow(map(_escape_formula, header))
+        writer.writerows(map(_escape_formula, row) for row in plain)
     else:
         # A repeated name would hide a column.
         keys = [

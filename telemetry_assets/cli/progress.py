@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from telemetry_assets.cli import printable, say
+from telemetry_assets.cli import say
+from telemetry_assets.errors import printable
 
 _LOG_EVERY_SECONDS = 5
 

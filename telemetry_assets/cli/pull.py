@@ -1,17 +1,24 @@
 """`telemetry pull`: fetch a window from Prometheus and run it, or backfill a schedule's windows."""
 
-import argparse
 import re
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 from zoneinfo import ZoneInfo
 
+from typer import Argument, Option
+
 from telemetry_assets.cli import say
+from telemetry_assets.cli.options import (
+    Config,
+    HomeOption,
+    Set,
+    given_settings,
+)
 from telemetry_assets.cli.progress import progress
-from telemetry_assets.cli.run import add_settings, given_settings, run_and_print
-from telemetry_assets.errors import TelemetryError, UsageError
+from telemetry_assets.cli.run import run_and_print
+from telemetry_assets.errors import TelemetryError, UsageError, warn
 from telemetry_assets.ingest.settings import settings_of
-from telemetry_assets.prometheus import credentials, landing
+from telemetry_assets.prometheus import landing
 from telemetry_assets.prometheus.windows import Window, closed_windows
 from telemetry_assets.settings.base import seconds
 from telemetry_assets.settings.loading import validated
@@ -21,58 +28,10 @@ from telemetry_assets.storage.home import CONFIG_FILE, Home
 from telemetry_assets.storage.layout import checked_name
 from telemetry_assets.words import count, listing
 
+_Text = str | None
+_Texts = list[str] | None
 _NAMED_QUERY = re.compile(r"\s*([a-zA-Z_][\w:]*)\s*=(?![=~])(.*)", re.DOTALL)
 _EPOCH = re.compile(r"(?P<seconds>\d{9,10}(\.\d+)?)|(?P<milliseconds>\d{12,13})")
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = (
-        f"Credentials come from the environment: {credentials.TOKEN}, or {credentials.USERNAME} and "
-        f"{credentials.PASSWORD}; and {credentials.TENANT} for a server with tenants."
-    )
-    add = parser.add_argument
-    add(
-        "url",
-        metavar="URL",
-        nargs="?",
-        help=f"the server (default: [prometheus] in the home's {CONFIG_FILE})",
-    )
-    add("--start", metavar="T", help="2025-01-31T12:00Z, 2025-01-31, epoch seconds, or now-6h")
-    add("--end", metavar="T", default="now", help="the same (default: now)")
-    add("--name", help="the experiment's name, or with --backfill what each name starts with")
-    add(
-        "--preset",
-        action="append",
-        help="nodes, pods, gpus or kueue; may repeat (default: all, unless --query is given)",
-    )
-    add("--query", metavar="[NAME=]PROMQL", action="append", help="your own query; may repeat")
-    add("--host", action="append", help="fetch only this host; may repeat, and * and ? are wildcards")
-    add(
-        "--step",
-        help="how often a query that computes is evaluated (default: 1m); selectors give every sample",
-    )
-    add("--timezone", metavar="ZONE", help="the zone of times that state none, and of windows (default: UTC)")
-    add(
-        "--retries",
-        metavar="N",
-        help="how often to ask again after a 429, a 5xx or a broken reply (default: 5)",
-    )
-    add("--timeout", help="how long to wait for one reply (default: 130s)")
-    add(
-        "--backfill",
-        action="store_true",
-        help="fetch each missing or incomplete window as an experiment of its own",
-    )
-    add("--window", help="with --backfill: hourly, daily or weekly (default: daily)")
-    add("--force", action="store_true", help="with --backfill: fetch complete windows again too")
-    add(
-        "--replace",
-        action="store_true",
-        help="discard an earlier pull of this name, even if its samples are lost",
-    )
-    add("--no-run", action="store_true", help="only put the samples into the landing folder")
-    add_settings(parser)
-    add("--strict", action="store_true", help="exit with 1 if a reply is incomplete or any check warns")
 
 
 def _queries(given: list[str]) -> dict[str, str]:
@@ -86,20 +45,13 @@ def _queries(given: list[str]) -> dict[str, str]:
     return queries
 
 
-def _settings(args: argparse.Namespace, home: Home) -> PullSettings:
-    """With a URL the flags say everything. Without one they are laid over the home's settings."""
-    stored = None if args.url else home.config.prometheus
-    if not args.url and not stored:
+def _settings(home: Home, given: dict[str, Any]) -> PullSettings:
+    """With a URL the flags say everything. Without one they override the home's settings."""
+    stored = None if given["url"] else home.config.prometheus
+    if not given["url"] and not stored:
         raise UsageError(
             f"Give the server's URL, or set `url` under [prometheus] in {home.root / CONFIG_FILE}."
         )
-    given: dict[str, Any] = {
-        key: getattr(args, key) for key in ("url", "step", "timezone", "retries", "timeout", "window")
-    }
-    given["name"] = args.name if args.backfill else None
-    given["hosts"] = ",".join(args.host) if args.host else None
-    if args.preset or args.query:
-        given |= {"presets": ",".join(args.preset or ()), "queries": _queries(args.query or [])}
     flags = {key: value for key, value in given.items() if value is not None}
     return validated(PullSettings, (stored.model_dump() if stored else {}) | flags, "pull")
 
@@ -119,57 +71,63 @@ def moment(flag: str, text: str, zone: str, now: datetime) -> datetime:
         ) from None
 
 
-def _period(args: argparse.Namespace, settings: PullSettings, now: datetime) -> tuple[datetime, datetime]:
-    if not args.start:
+def _period(first: str | None, last: str, zone: str, now: datetime) -> tuple[datetime, datetime]:
+    if not first:
         raise UsageError("Give --start, as in --start now-6h or --start 2025-01-31T12:00Z.")
-    start, end = (moment(f"--{key}", getattr(args, key), settings.timezone, now) for key in ("start", "end"))
+    start, end = moment("--start", first, zone, now), moment("--end", last, zone, now)
     if start >= min(end, now):
         raise UsageError(
             f"--start ({start:%F %T} UTC) must be before --end ({end:%F %T} UTC) and in the past."
         )
     if end > now:
-        say("warning: --end is in the future, so the pull stops at the present.")
+        warn("--end is in the future, so the pull stops at the present.")
     return start, min(end, now)
 
 
-def _land_and_run(args: argparse.Namespace, home: Home, settings: PullSettings, window: Window) -> int:
-    folder, given = home.landing / checked_name(window.name), given_settings(args)
-    inputs.require_free(home, window.name, folder, args.replace)
+class _Flags(NamedTuple):
+    """What to do with each window. `given` holds the experiment's settings."""
+
+    given: dict[str, Any]
+    replace: bool
+    no_run: bool
+    strict: bool
+    force: bool
+
+
+def _land_and_run(flags: _Flags, home: Home, settings: PullSettings, window: Window) -> int:
+    folder, given = home.landing / checked_name(window.name), flags.given
+    inputs.require_free(home, window.name, folder, flags.replace)
     # A mistyped setting should not cost a download.
     settings_of(home, inputs.Input(window.name, folder, given))
     with progress(f"Fetching {window.name}") as tell:
-        landed = landing.pull(home, settings, window, say, tell, replace=args.replace)
+        landed = landing.pull(home, settings, window, say, tell, replace=flags.replace)
     home.create()
-    inputs.register(home, window.name, folder, given, args.replace)
-    if args.no_run:
+    inputs.register(home, window.name, folder, given, flags.replace)
+    if flags.no_run:
         print(folder)
-        return int(args.strict and not landed.complete)
-    return run_and_print(home, window.name, args.strict)
+        return int(flags.strict and not landed.complete)
+    return run_and_print(home, window.name, flags.strict)
 
 
-def _backfill(args: argparse.Namespace, home: Home, settings: PullSettings, now: datetime) -> int:
-    if args.start:
-        windows = list(closed_windows(*_period(args, settings, now), now, settings))
-    else:
-        windows = landing.looked_after(home, settings, now)
+def _backfill(flags: _Flags, home: Home, settings: PullSettings, windows: list[Window]) -> int:
     if not windows:
         raise TelemetryError(
             f"No {settings.window} window in that period has ended yet. Leave out --backfill to pull part of one."
         )
-    for window in () if args.replace else windows:
+    for window in () if flags.replace else windows:
         landing.require_no_conflict(home, settings, window)
     status, empty, done = 0, [], 0
     for window in windows:
-        if args.force or landing.conflict(home, settings, window) or not landing.is_complete(home, window):
+        if flags.force or landing.conflict(home, settings, window) or not landing.is_complete(home, window):
             try:
-                status |= _land_and_run(args, home, settings, window)
+                status |= _land_and_run(flags, home, settings, window)
             except landing.EmptyWindowError as error:
-                say(f"warning: {error}")
+                warn(f"{error}")
                 empty.append(window.name)
-        elif args.no_run or freshness.status(home, window.name).state in ("complete", "running"):
+        elif flags.no_run or freshness.status(home, window.name).state in ("complete", "running"):
             done += 1
         else:
-            status |= run_and_print(home, window.name, args.strict)
+            status |= run_and_print(home, window.name, flags.strict)
     if done:
         say(f"Already complete: {count(done, 'window')} of {len(windows):,}. --force fetches them again.")
     if empty:
@@ -177,12 +135,68 @@ def _backfill(args: argparse.Namespace, home: Home, settings: PullSettings, now:
     return status
 
 
-def main(args: argparse.Namespace, home: Home) -> int:
-    settings, now = _settings(args, home), datetime.now(UTC).replace(microsecond=0)
-    if args.backfill:
-        return _backfill(args, home, settings, now)
-    if args.window or args.force:
+def main(
+    home: HomeOption,
+    url: Annotated[
+        str | None, Argument(metavar="URL", help=f"The server (default: from {CONFIG_FILE}).")
+    ] = None,
+    start: Annotated[_Text, Option(help="2025-01-31T12:00Z, 2025-01-31, epoch seconds, or now-6h.")] = None,
+    end: Annotated[str, Option(help="A time, written like --start.")] = "now",
+    name: Annotated[
+        _Text, Option(help="The experiment's name, or with --backfill each name's prefix.")
+    ] = None,
+    preset: Annotated[
+        _Texts, Option(metavar="NAME", help="nodes, pods, gpus or kueue (default: all, without --query).")
+    ] = None,
+    query: Annotated[_Texts, Option(metavar="[NAME=]PROMQL", help="Your own query.")] = None,
+    host: Annotated[
+        _Texts, Option(metavar="NAME", help="Fetch only this host. * and ? are wildcards.")
+    ] = None,
+    step: Annotated[
+        _Text, Option(help="The step of computed queries (default: 1m). Selectors give every sample.")
+    ] = None,
+    timezone: Annotated[
+        _Text, Option(help="The zone of windows, and of times without one (default: UTC).")
+    ] = None,
+    retries: Annotated[
+        _Text, Option(metavar="N", help="Retries after a 429, 5xx or broken reply (default: 5).")
+    ] = None,
+    timeout: Annotated[_Text, Option(help="How long to wait for one reply (default: 130s).")] = None,
+    backfill: Annotated[
+        bool, Option("--backfill", help="Fetch each missing or incomplete window as an experiment.")
+    ] = False,
+    window: Annotated[
+        _Text, Option(help="With --backfill: hourly, daily or weekly (default: daily).")
+    ] = None,
+    force: Annotated[bool, Option("--force", help="With --backfill: fetch complete windows too.")] = False,
+    replace: Annotated[
+        bool, Option("--replace", help="Discard an earlier pull of this name, and its samples.")
+    ] = False,
+    no_run: Annotated[bool, Option("--no-run", help="Only put the samples into the landing folder.")] = False,
+    config: Config = None,
+    assignments: Set = None,
+    strict: Annotated[
+        bool, Option("--strict", help="Exit with 1 on an incomplete reply or any warning.")
+    ] = False,
+) -> int:
+    """Fetch a window from Prometheus and run it. --preset, --query, --host and --set may repeat.
+
+    Credentials come from the environment: TELEMETRY_PROMETHEUS_TOKEN, or TELEMETRY_PROMETHEUS_USERNAME and
+    TELEMETRY_PROMETHEUS_PASSWORD. A server with tenants also needs TELEMETRY_PROMETHEUS_TENANT.
+    """
+    given: dict[str, Any] = {"url": url, "step": step, "timezone": timezone, "retries": retries}
+    given |= {"timeout": timeout, "window": window, "name": name if backfill else None}
+    given["hosts"] = ",".join(host) if host else None
+    if preset or query:
+        given |= {"presets": ",".join(preset or ()), "queries": _queries(query or [])}
+    settings, now = _settings(home, given), datetime.now(UTC).replace(microsecond=0)
+    flags = _Flags(given_settings(config, assignments), replace, no_run, strict, force)
+    if backfill and not start:
+        return _backfill(flags, home, settings, landing.looked_after(home, settings, now))
+    if not backfill and (window or force):
         raise UsageError("--window and --force go with --backfill.")
-    start, end = _period(args, settings, now)
-    name = f"{settings.name}-{start:%Y%m%dT%H%M%SZ}-{end:%Y%m%dT%H%M%SZ}" if args.name is None else args.name
-    return _land_and_run(args, home, settings, Window(name, start, end))
+    first, last = _period(start, end, settings.timezone, now)
+    if backfill:
+        return _backfill(flags, home, settings, list(closed_windows(first, last, now, settings)))
+    name = f"{settings.name}-{first:%Y%m%dT%H%M%SZ}-{last:%Y%m%dT%H%M%SZ}" if name is None else name
+    return _land_and_run(flags, home, settings, Window(name, first, last))

@@ -1,6 +1,5 @@
 """Sample a command as it runs, then say what bounds it."""
 
-import argparse
 import re
 import shutil
 import sys
@@ -8,8 +7,14 @@ import tempfile
 from contextlib import redirect_stdout
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
 
 from telemetry_assets.cli import say
+from telemetry_assets.cli.options import (
+    HomeOption,
+)
 from telemetry_assets.errors import TelemetryError, UsageError
 from telemetry_assets.record.sampler import FILE_NAME, record
 from telemetry_assets.storage import files, inputs
@@ -17,28 +22,29 @@ from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.layout import checked_name
 
 # CPU time comes in ticks of 10 ms, which is too coarse for a shorter period.
-SHORTEST_PERIOD, LONGEST_PERIOD = 0.1, 3600
+MIN_PERIOD, MAX_PERIOD = 0.1, 3600
 # What a shell returns for a command that it cannot find, and for one that it cannot run.
 NOT_FOUND, NOT_RUNNABLE = 127, 126
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--name", help="the experiment's name (default: the command's, with the time)")
-    parser.add_argument("--period", default="1s", help="time between samples, such as 0.5s (default: 1s)")
-    parser.add_argument("--no-run", action="store_true", help="land the recording without analysing it")
-    parser.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the command to record")
+def main(
+    home: HomeOption,
+    command: Annotated[list[str] | None, Argument(metavar="-- COMMAND", help="What to record.")] = None,
+    name: Annotated[str | None, Option(help="The experiment's name (default: the command and time).")] = None,
+    period: Annotated[str, Option(help="The time between samples, such as 0.5s.")] = "1s",
+    no_run: Annotated[bool, Option("--no-run", help="Land the recording without analysing it.")] = False,
+) -> int:
+    """Sample a command as it runs, then diagnose it.
 
-
-def main(args: argparse.Namespace, home: Home) -> int:
-    """Return the command's own status. Standard output is the command's, so ours goes to standard error."""
-    command = args.words[1:] if args.words[:1] == ["--"] else args.words
+    The exit status and standard output are the command's own. The diagnosis goes to standard error.
+    """
     if not command:
         raise UsageError(
             "There is no command to record. Give one after --, as in: telemetry record -- gzip big.log"
         )
-    period = _period_seconds(args.period)
+    seconds = _period_seconds(period)
     home.create()
-    name = _new_name(home, args.name, command[0])
+    name = _new_name(home, name, command[0])
     # A dot-folder is not watched, yet is where the recording can be found if we are killed.
     staging = Path(
         tempfile.mkdtemp(
@@ -46,7 +52,7 @@ def main(args: argparse.Namespace, home: Home) -> int:
         )
     )
     try:
-        status = record(command, staging, period)
+        status = record(command, staging, seconds)
     except OSError as error:
         if (staging / FILE_NAME).exists():
             raise TelemetryError(
@@ -57,7 +63,7 @@ def main(args: argparse.Namespace, home: Home) -> int:
         return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
     _land(staging, home, name)
     say(f"Recorded {name}; the command ended with status {status}.")
-    if not args.no_run:
+    if not no_run:
         _diagnose(home, name)
     return status
 
@@ -69,8 +75,8 @@ def _period_seconds(spelling: str) -> float:
         period = seconds(spelling)
     except ValueError as error:
         raise UsageError(f"--period: {error}.") from error
-    if not SHORTEST_PERIOD <= period <= LONGEST_PERIOD:
-        raise UsageError(f"--period: {spelling} is outside {SHORTEST_PERIOD} s to {LONGEST_PERIOD} s.")
+    if not MIN_PERIOD <= period <= MAX_PERIOD:
+        raise UsageError(f"--period: {spelling} is outside {MIN_PERIOD} s to {MAX_PERIOD} s.")
     return period
 
 

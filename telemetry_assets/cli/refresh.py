@@ -1,30 +1,33 @@
 """`telemetry refresh`: recompute what is out of date, as the nightly schedule does."""
 
-import argparse
+from typing import Annotated
 
-from telemetry_assets.cli import printable, say
+from typer import Argument
+
+from telemetry_assets.cli import say
+from telemetry_assets.cli.options import (
+    HomeOption,
+)
 from telemetry_assets.cli.progress import progress
-from telemetry_assets.errors import TelemetryError
+from telemetry_assets.errors import TelemetryError, printable
 from telemetry_assets.storage import freshness, inputs
-from telemetry_assets.storage.home import Home
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "experiments", metavar="EXPERIMENT", nargs="*", help="default: all that are out of date"
-    )
-
-
-def main(args: argparse.Namespace, home: Home) -> int:
+def main(
+    home: HomeOption,
+    experiments: Annotated[
+        list[str] | None, Argument(metavar="EXPERIMENT", help="Default: all that are out of date.")
+    ] = None,
+) -> int:
     from telemetry_assets.defs.execute import runner
     from telemetry_assets.defs.schedules import is_due
 
     home.create()
-    if unknown := set(args.experiments) - set(inputs.names(home)):
+    if unknown := set(experiments or ()) - set(inputs.names(home)):
         raise TelemetryError(
             f"There is no experiment {min(unknown)!r} in {home.root}. `telemetry list` shows them."
         )
-    names = args.experiments or [
+    names = experiments or [
         each.name for each in freshness.statuses(home, check_files=True) if is_due(home, each)
     ]
     if not names:

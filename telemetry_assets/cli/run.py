@@ -1,51 +1,28 @@
 """`telemetry run`: analyse a file or folder."""
 
-import argparse
 import shutil
 import textwrap
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Argument, Option
 
 from telemetry_assets import words
-from telemetry_assets.cli import printable, say
+from telemetry_assets.cli import say
+from telemetry_assets.cli.options import (
+    Config,
+    HomeOption,
+    Set,
+    given_settings,
+)
 from telemetry_assets.cli.progress import progress
-from telemetry_assets.errors import UsageError
+from telemetry_assets.errors import printable, warn
 from telemetry_assets.storage.home import Home
 
-_WIDEST = 110
-
-
-def add_settings(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--config", metavar="FILE", type=Path, help="settings to lay over the folder's experiment.toml"
-    )
-    parser.add_argument(
-        "--set", metavar="KEY=VALUE", action="append", default=[], help="one setting, such as grid.step=30s"
-    )
-
-
-def given_settings(args: argparse.Namespace) -> dict[str, Any]:
-    from telemetry_assets.settings import Settings
-    from telemetry_assets.settings.loading import merged, normalize_keys, parse_assignment, parse_toml
-
-    if args.config and not args.config.is_file():
-        raise UsageError(f"--config: {args.config} is not a file.")
-    layers = [parse_toml(args.config.read_bytes(), str(args.config))] if args.config else []
-    return merged(*(normalize_keys(Settings, layer) for layer in (*layers, *map(parse_assignment, args.set))))
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a file or folder of telemetry; it is never changed")
-    parser.add_argument("--name", help="the experiment's name (default: the folder's)")
-    parser.add_argument(
-        "--replace", action="store_true", help="replace the results of another source that has this name"
-    )
-    add_settings(parser)
-    parser.add_argument("--strict", action="store_true", help="exit with 1 if any check warns")
+_MAX_WIDTH = 110
 
 
 def wrapped(text: str, lead: str = "") -> str:
-    width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
+    width = min(shutil.get_terminal_size((_MAX_WIDTH, 0)).columns, _MAX_WIDTH)
     options: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
     return textwrap.fill(
         printable(text), width, initial_indent=lead, subsequent_indent=" " * len(lead), **options
@@ -60,7 +37,7 @@ def print_results(home: Home, name: str) -> int:
     experiment = open_experiment(home, name)
     failed = [check for check in experiment.table("checks").to_dicts() if not check["passed"]]
     for check in failed:
-        say(f"warning: {check['name']}: {check['detail']}")
+        warn(f"{check['name']}: {check['detail']}")
     opening, findings = headline(experiment), experiment.table("findings").to_dicts()
     ran = experiment.table("coverage").filter("ran")["analysis"]
     print(wrapped(f"{name}{' (simulated data)' if opening.simulated else ''}: {opening.scope}"))
@@ -76,7 +53,6 @@ def print_results(home: Home, name: str) -> int:
 
 
 def run_and_print(home: Home, name: str, strict: bool = False) -> int:
-
     with progress(f"Running {name}") as tell:
         from telemetry_assets.defs.execute import runner
 
@@ -88,8 +64,20 @@ def run_and_print(home: Home, name: str, strict: bool = False) -> int:
     return int(strict and warnings > 0)
 
 
-def main(args: argparse.Namespace, home: Home) -> int:
+def main(
+    home: HomeOption,
+    path: Annotated[
+        str, Argument(metavar="PATH", help="A file or folder of telemetry. It is never changed.")
+    ],
+    name: Annotated[str | None, Option(help="The experiment's name (default: the folder's).")] = None,
+    replace: Annotated[
+        bool, Option("--replace", help="Replace another source's results of this name.")
+    ] = False,
+    config: Config = None,
+    assignments: Set = None,
+    strict: Annotated[bool, Option("--strict", help="Exit with 1 if any check warns.")] = False,
+) -> int:
     from telemetry_assets.ingest.registration import claimed
 
-    with claimed(home, args.path, args.name, given_settings(args), args.replace) as name:
-        return run_and_print(home, name, args.strict)
+    with claimed(home, path, name, given_settings(config, assignments), replace) as name:
+        return run_and_print(home, name, strict)

@@ -1,26 +1,30 @@
 """`telemetry sql`: query the tables."""
 
-import argparse
 from itertools import chain, islice
+from typing import Annotated
+
+from typer import Argument
 
 from telemetry_assets.cli import say
-from telemetry_assets.cli.output import add_format, print_rows
-from telemetry_assets.storage.home import Home
+from telemetry_assets.cli.options import (
+    Format,
+    HomeOption,
+)
+from telemetry_assets.cli.output import print_rows
 from telemetry_assets.storage.sql import select
 
-_MOST_TABLE_ROWS = 10_000
+_MAX_TABLE_ROWS = 10_000
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("query", metavar="QUERY", help='DuckDB SQL; try "show tables"')
-    add_format(parser)
-
-
-def main(args: argparse.Namespace, home: Home) -> int:
-    with select(home, args.query) as cursor:
+def main(
+    home: HomeOption,
+    query: Annotated[str, Argument(metavar="QUERY", help='DuckDB SQL. Try "show tables".')],
+    form: Format = "table",
+) -> int:
+    with select(home, query) as cursor:
         rows = chain.from_iterable(iter(lambda: cursor.fetchmany(10_000), []))
-        shown = islice(rows, _MOST_TABLE_ROWS) if args.format == "table" else rows
-        print_rows([column[0] for column in cursor.description], shown, args.format)
+        shown = islice(rows, _MAX_TABLE_ROWS) if form == "table" else rows
+        print_rows([column[0] for column in cursor.description], shown, form)
         if next(rows, None):
-            say(f"Only the first {_MOST_TABLE_ROWS:,} rows are shown. Use --format csv for all.")
+            say(f"Only the first {_MAX_TABLE_ROWS:,} rows are shown. Use --format csv for all.")
     return 0

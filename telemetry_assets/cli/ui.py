@@ -1,6 +1,5 @@
 """`telemetry ui`: Dagster's web server and daemon, with the reports served beside them."""
 
-import argparse
 import os
 import signal
 import socket
@@ -12,19 +11,12 @@ from contextlib import suppress
 import psutil
 
 from telemetry_assets.cli import say
+from telemetry_assets.cli.options import HomeOption, Host, Port
 from telemetry_assets.errors import TelemetryError, UsageError
-from telemetry_assets.storage.home import CONFIG_FILE, Home
+from telemetry_assets.storage.home import CONFIG_FILE
 
-_PATIENCE_SECONDS = 10
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--port", type=int, default=3000, help="the UI's port (default: 3000)")
-    parser.add_argument(
-        "--host",
-        default="127.0.0.1",
-        help="the address to listen on; the UI has no login (default: 127.0.0.1)",
-    )
+PORT, HOST = 3000, "127.0.0.1"
+_STOP_TIMEOUT_SECONDS = 10
 
 
 def _require_free(host: str, port: int, advice: str) -> None:
@@ -51,31 +43,29 @@ def _family(dagster: subprocess.Popen[bytes]) -> set[psutil.Process]:
 
 
 def _stop(dagster: subprocess.Popen[bytes], known: set[psutil.Process]) -> None:
-    """Dagster's servers can outlive a polite request, so what is left after a while is killed."""
+    """Dagster's servers can outlive SIGTERM, so those left after the timeout are killed."""
     family = known | _family(dagster)
     dagster.terminate()
-    for survivor in psutil.wait_procs(family, timeout=_PATIENCE_SECONDS)[1]:
+    for survivor in psutil.wait_procs(family, timeout=_STOP_TIMEOUT_SECONDS)[1]:
         with suppress(psutil.NoSuchProcess):
             survivor.kill()
 
 
-def main(args: argparse.Namespace, home: Home) -> int:
+def main(home: HomeOption, port: Port = PORT, host: Host = HOST) -> int:
     from telemetry_assets.report import server
 
-    if not 0 < args.port < 65_536:
-        raise UsageError("--port must be from 1 to 65535.")
-    if args.port == server.port_of(home):
-        raise UsageError(f"The reports are served on port {args.port}. Choose another --port.")
-    _require_free(args.host, args.port, "Choose another --port.")
+    if port == server.port_of(home):
+        raise UsageError(f"The reports are served on port {port}. Choose another --port.")
+    _require_free(host, port, "Choose another --port.")
     advice = f"If no other `telemetry ui` is using this home, set reports_port in {home.root / CONFIG_FILE}."
-    _require_free(args.host, server.port_of(home), advice)
+    _require_free(host, server.port_of(home), advice)
     say("Starting Dagster...")
     from telemetry_assets.defs.deployment.instance import open_instance
 
     with open_instance(home):
         pass
     command = [sys.executable, "-W", "ignore", "-m", "telemetry_assets.defs.deployment.webserver"]
-    command += [args.host, str(args.port), str(os.getpid())]
+    command += [host, str(port), str(os.getpid())]
     environment = os.environ | {"DAGSTER_HOME": str(home.dagster), "TELEMETRY_HOME": str(home.root)}
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(number, signal.default_int_handler)
@@ -84,13 +74,13 @@ def main(args: argparse.Namespace, home: Home) -> int:
         dagster = subprocess.Popen(command, env=environment, cwd=home.dagster, stdout=output, stderr=output)
     family: set[psutil.Process] = set()
     try:
-        while dagster.poll() is None and not _answers(args.host, args.port):
+        while dagster.poll() is None and not _answers(host, port):
             time.sleep(0.2)
         # Noted now, because the children of a server that crashes can no longer be found through it.
         family = _family(dagster)
         if dagster.poll() is None:
             print(
-                f"UI:       http://{args.host}:{args.port}\nReports:  {server.url_of(home)}\nWatching: {home.landing}",
+                f"UI:       http://{host}:{port}\nReports:  {server.url_of(home)}\nWatching: {home.landing}",
                 flush=True,
             )
             say(f"Dagster logs to {log}. Press Ctrl-C to stop.")

@@ -1,20 +1,20 @@
 """`telemetry worker`: execute the runs that a cluster hands to this machine."""
 
-import argparse
+from typing import Annotated
 
+from typer import Option
+
+from telemetry_assets.cli.options import (
+    HomeOption,
+)
 from telemetry_assets.errors import UsageError
-from telemetry_assets.storage.home import CONFIG_FILE, Home
+from telemetry_assets.storage.home import CONFIG_FILE
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--slots", type=int, default=1, metavar="N", help="how many runs to execute at once (default: 1)"
-    )
-
-
-def main(args: argparse.Namespace, home: Home) -> int:
-    if args.slots < 1:
-        raise UsageError("--slots must be 1 or more.")
+def main(
+    home: HomeOption,
+    slots: Annotated[int, Option(min=1, metavar="N", help="How many runs to execute at once.")] = 1,
+) -> int:
     if not home.config.cluster:
         raise UsageError(
             f"A worker needs a cluster: set `redis` and `postgres` under [cluster] in {home.root / CONFIG_FILE}."
@@ -24,5 +24,5 @@ def main(args: argparse.Namespace, home: Home) -> int:
     require_servers(home.config.cluster)
     from telemetry_assets.defs.deployment.launcher import work
 
-    work(home, args.slots)
+    work(home, slots)
     return 0

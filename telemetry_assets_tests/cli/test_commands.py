@@ -61,7 +61,7 @@ def test_remove_leaves_landed_files(home, call):
         (["run", "{}", "--config", "nowhere.toml"], "not a file"),
         (["remove", ".."], "cannot name an experiment"),
         (["simulate", "render", "{}"], "not empty"),
-        (["dance"], "invalid choice"),
+        (["dance"], "No such command"),
     ],
 )
 def test_a_wrong_call_exits_2_with_the_cause_and_stores_nothing(tmp_path, home, call, arguments, message):

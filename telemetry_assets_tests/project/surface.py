@@ -1,8 +1,9 @@
 """The names that users' programs may rely on. Run this module to add the current ones to the released list."""
 
-import argparse
 import inspect
 from pathlib import Path
+
+import typer
 
 import telemetry_assets
 from telemetry_assets import cli
@@ -15,20 +16,18 @@ from telemetry_assets.settings.loading import keys_of
 RELEASED = Path(__file__).parent / "released"
 
 
-def _commands(parser, called):
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for name, command in action.choices.items():
-                yield from _commands(command, f"{called} {name}")
-        else:
-            yield from (
-                f"command {called} {flag}"
-                for flag in action.option_strings or [action.metavar or action.dest]
-            )
+def _flags(command, called):
+    """An argument's placeholder in the help is not a name that a program can use."""
+    for option in command.params:
+        yield from (
+            f"command {called} {flag}" for flag in (*option.opts, *option.secondary_opts) if flag[0] == "-"
+        )
+    for name, subcommand in getattr(command, "commands", {}).items():
+        yield from _flags(cli.load_command(name) if called == "telemetry" else subcommand, f"{called} {name}")
 
 
 def surface(home):
-    names = {line for name in cli.COMMANDS for line in _commands(cli._parser([name]), "telemetry")}
+    names = set(_flags(typer.main.get_command(cli.app), "telemetry"))
     names |= {
         f"column {table.name}.{c.name} {c.dtype.base_type()}"
         for table in TABLES.values()

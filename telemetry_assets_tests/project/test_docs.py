@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from telemetry_assets.cli import COMMANDS, _parser
+from telemetry_assets.cli import COMMANDS, load_command
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import write
 
@@ -51,6 +51,7 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page_and_command(
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page, "sh")], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_every_command_shown_runs(page, tmp_path, home, call, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TELEMETRY_HOME", str(home.root))
@@ -68,9 +69,12 @@ def test_every_command_shown_runs(page, tmp_path, home, call, monkeypatch):
 
 def test_commands_that_need_a_server_or_your_data_are_well_formed():
     shown = [command[1:] for page in PAGES for command in commands(page, "console")]
-    assert {_parser(command).parse_args(command).subcommand for command in shown} >= {"pull", "ui"}
+    for name, *arguments in shown:
+        load_command(name).make_context(name, arguments)
+    assert {name for name, *_ in shown} >= {"pull", "ui"}
 
 
+@pytest.mark.slow
 def test_a_source_and_an_analysis_each_take_one_file_and_one_line(tmp_path):
     page = DOCS / "architecture.md"
     shutil.copytree(support.CHECKOUT / "telemetry_assets", tmp_path / "telemetry_assets")

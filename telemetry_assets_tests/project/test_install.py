@@ -18,6 +18,7 @@ def succeed(*command, cwd):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_install_runs_the_main_job(tmp_path, origin):
     own = support.CHECKOUT / ".tools" / "bin" / "uv"
