@@ -10,18 +10,13 @@ from pathlib import Path
 from typing import Any, get_args
 
 import polars as pl
-from telemetry_assets.pipeline.step import Job
-from telemetry_assets.pipeline.steps import steps_for
-from upath import UPath
 
-from telemetry_assets.analyses import efficiency, fleet
 from telemetry_assets.simulate.fleet import Truth, write
 from telemetry_assets.simulate.fleet.layout import Scenario
-from telemetry_assets.storage import inputs
-from telemetry_assets.storage.home import Home
+from telemetry_assets_tests import support
 
 FAULTS = dict.fromkeys(("jitter", "gaps", "missing_labels", "mig", "time_slicing"), True)
-LEAST_RIGHT, MOST_ALARMS, MOST_DIFFERENCE = 0.95, 0.05, 0.05
+MIN_RIGHT, MAX_ALARMS, MAX_DIFFERENCE = 0.95, 0.05, 0.05
 # A ratio of two scores near zero says nothing, so smaller ones are measured against this.
 NEAR_ZERO = 0.1
 HOURS = 6
@@ -32,14 +27,8 @@ def analysed(**options: Any) -> tuple[Truth, pl.DataFrame, pl.DataFrame]:
     """Simulate a fleet, and return its truth, its diagnoses and its hourly scores."""
     with tempfile.TemporaryDirectory() as scratch:
         truth = write(Path(scratch, "fleet"), hours=HOURS, **options)
-        home = Home(Path(scratch, "home"))
-        home.create()
-        inputs.register(home, "fleet", UPath(scratch, "fleet"), {})
-        job = Job(home, "fleet", strict=True)
-        for step in steps_for((efficiency.ANALYSIS, fleet.ANALYSIS)):
-            if step.name not in ("grid", "summary", "publish"):
-                step.run(job)
-        return truth, job.open().table("fleet_diagnosis"), job.open().table("fleet_imbalance")
+        result = support.analyse(Path(scratch, "fleet"), "efficiency", "fleet", home=Path(scratch, "home"))
+        return truth, result.table("fleet_diagnosis"), result.table("fleet_imbalance")
 
 
 def outcomes(scenario: str, seed: int) -> list[dict[str, Any]]:
@@ -98,7 +87,7 @@ def main() -> int:
     alarms = trial.filter(pl.col("scenario") == "balanced")["alarm"].to_numpy().mean()
     right = trial["right"].to_numpy().mean()
     return int(
-        right < LEAST_RIGHT or alarms > MOST_ALARMS or scores["relative"].to_numpy().max() > MOST_DIFFERENCE
+        right < MIN_RIGHT or alarms > MAX_ALARMS or scores["relative"].to_numpy().max() > MAX_DIFFERENCE
     )
 
 

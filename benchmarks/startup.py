@@ -28,7 +28,7 @@ def measure(folder: Path, scale: float) -> list[Row]:
     ]
     tiny, libraries, usage, query, dagster = in_turn(commands, rounds=3 if scale >= 1 else 1, emptied=[home])
     require_whole_run(open_experiment(Home(home), "tiny").table("checks"))
-    if "1" not in query.output or "usage" not in usage.output:
+    if "1" not in query.output or "Usage" not in usage.output:
         raise BenchmarkError("`telemetry sql` or `telemetry --help` gave no answer.")
     demo = timed(telemetry(folder / "demo", "demo", "--no-ui"))
     cases = (
