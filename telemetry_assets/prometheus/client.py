@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 import msgspec
 import requests
+import tenacity
 
 from telemetry_assets.errors import TelemetryError
 from telemetry_assets.prometheus import credentials
@@ -17,14 +18,14 @@ from telemetry_assets.settings.pull import PullSettings
 from telemetry_assets.words import count, duration
 
 CONNECT_SECONDS = 10
-FIRST_WAIT_SECONDS = 0.5
-LONGEST_WAIT_SECONDS = 120
+_BACKOFF = tenacity.wait_exponential(multiplier=0.5)
+MAX_WAIT_SECONDS = 120
 # A server that stays partial would otherwise hold up every request of a window for the whole backoff.
 PARTIAL_RETRIES = 1
 # Proxies refuse long addresses, and some refuse POST, so POST is for long queries alone.
-LONGEST_GET = 4000
+MAX_GET_LENGTH = 4000
 # Decoded, a reply takes about ten times its size in memory.
-LARGEST_REPLY_BYTES = 128 * 2**20
+MAX_REPLY_BYTES = 128 * 2**20
 
 # How Prometheus, Thanos, Mimir and VictoriaMetrics say that a shorter range may pass.
 _OVER_A_LIMIT = re.compile(
@@ -39,14 +40,14 @@ Data = TypeVar("Data")
 
 
 class TooLargeError(TelemetryError):
-    """The request is over a limit. A shorter range may pass."""
+    """The request is over a limit. A shorter range may succeed."""
 
 
 class RefusedError(TelemetryError):
-    """The server understood that the request is one that it will never answer."""
+    """The server rejected the request, and a retry would not help."""
 
 
-class _PassingError(Exception):
+class _TransientError(Exception):
     """A failure that may be gone in a moment."""
 
     def __init__(self, cause: str, wait_seconds: float = 0.0) -> None:
@@ -88,27 +89,34 @@ class Client:
         self._session.close()
 
     def ask(self, endpoint: str, parameters: dict[str, str], shape: type[Reply[Data]]) -> Reply[Data]:
-        attempt = 0
-        while True:
-            wait = FIRST_WAIT_SECONDS * 2 ** min(attempt, 10)
-            try:
-                reply = self._decoded(self._body(endpoint, parameters), shape)
-                if not reply.warnings or attempt >= min(PARTIAL_RETRIES, self._settings.retries):
-                    return reply
-                cause = "sent a partial reply"
-            except _PassingError as error:
-                if attempt >= self._settings.retries:
-                    tries = count(attempt + 1, "try", "tries")
-                    raise TelemetryError(f"{self._settings.url} {error}. Gave up after {tries}.") from None
-                cause, wait = str(error), max(wait, error.wait_seconds)
-            wait = min(wait, LONGEST_WAIT_SECONDS)
-            self._say(f"{self._settings.url} {cause}. Asking again in {duration(wait)}.")
-            sleep(wait)
-            attempt += 1
+        url, retries = self._settings.url, self._settings.retries
+
+        def attempt(number: int) -> Reply[Data]:
+            reply = self._decoded(self._body(endpoint, parameters), shape)
+            if reply.warnings and number <= min(PARTIAL_RETRIES, retries):
+                raise _TransientError("sent a partial reply")
+            return reply
+
+        retrying = tenacity.Retrying(
+            sleep=sleep,
+            retry=tenacity.retry_if_exception_type(_TransientError),
+            stop=tenacity.stop_after_attempt(retries + 1),
+            wait=lambda state: min(max(_BACKOFF(state), _error(state).wait_seconds), MAX_WAIT_SECONDS),
+            before_sleep=lambda state: self._say(
+                f"{url} {_error(state)}. Asking again in {duration(state.upcoming_sleep)}."
+            ),
+            reraise=True,
+        )
+        try:
+            return retrying(lambda: attempt(retrying.statistics["attempt_number"]))
+        except _TransientError as error:
+            raise TelemetryError(
+                f"{url} {error}. Gave up after {count(retries + 1, 'try', 'tries')}."
+            ) from None
 
     def _body(self, endpoint: str, parameters: dict[str, str]) -> bytes:
         url = self._settings.url
-        short = len(urlencode(parameters)) <= LONGEST_GET
+        short = len(urlencode(parameters)) <= MAX_GET_LENGTH
         try:
             with self._session.request(
                 "GET" if short else "POST",
@@ -123,10 +131,8 @@ class Client:
                 body = bytearray()
                 for piece in response.iter_content(2**20):
                     body += piece
-                    if len(body) > LARGEST_REPLY_BYTES:
-                        raise TooLargeError(
-                            f"{url} sent more than {LARGEST_REPLY_BYTES >> 20} MiB in one reply"
-                        )
+                    if len(body) > MAX_REPLY_BYTES:
+                        raise TooLargeError(f"{url} sent more than {MAX_REPLY_BYTES >> 20} MiB in one reply")
         except requests.RequestException as error:
             raise self._unreachable(error) from None
         if response.status_code != 200:
@@ -141,7 +147,7 @@ class Client:
             reply = None
         except (msgspec.DecodeError, UnicodeDecodeError):
             if body.lstrip()[:1] in (b"{", b""):
-                raise _PassingError("sent a reply that is cut short") from None
+                raise _TransientError("sent a reply that is cut short") from None
             raise RefusedError(
                 f"{url} sent a page that is not Prometheus' API, perhaps a login page. Check the address, "
                 f"and set {credentials.TOKEN} if it needs a token."
@@ -173,7 +179,7 @@ class Client:
         if status != 429 and _OVER_A_LIMIT.search(stated):
             return TooLargeError(f"{url} {answer}")
         if status in (408, 429) or status >= 500:
-            return _PassingError(answer, _retry_after(response.headers.get("Retry-After", "")))
+            return _TransientError(answer, _retry_after(response.headers.get("Retry-After", "")))
         return RefusedError(f"{url} {answer}.")
 
     def _unreachable(self, error: requests.RequestException) -> Exception:
@@ -184,10 +190,10 @@ class Client:
                 "a private certificate authority, set REQUESTS_CA_BUNDLE."
             )
         if isinstance(root, ConnectionRefusedError):
-            return _PassingError("refused the connection: is the server running, and on that port?")
+            return _TransientError("refused the connection: is the server running, and on that port?")
         if isinstance(root, TimeoutError):
-            return _PassingError("did not answer in time")
-        return _PassingError(f"could not be reached or read ({self._quoted(str(root))})")
+            return _TransientError("did not answer in time")
+        return _TransientError(f"could not be reached or read ({self._quoted(str(root))})")
 
     def _stated_error(self, body: bytes) -> str:
         text = body.decode(errors="replace")
@@ -202,6 +208,10 @@ class Client:
         """A server's words as one short printable line."""
         line = " ".join(self._credentials.hidden(text).split())[:400]
         return "".join(filter(str.isprintable, line))
+
+
+def _error(state: tenacity.RetryCallState) -> Any:
+    return state.outcome and state.outcome.exception()
 
 
 def _root_cause(error: BaseException) -> BaseException:

@@ -14,12 +14,12 @@ from telemetry_assets.prometheus.promql import Selector
 
 SECOND, MINUTE, DAY = 1000, 60_000, 86_400_000
 # Prometheus refuses more than 11,000 steps in one query.
-MOST_STEPS = 10_000
+MAX_STEPS = 10_000
 # Far below a server's limit of 50 million, and about 25 MB of JSON.
 SAMPLES_PER_REPLY = 1_000_000
 # The first request is small, since nothing yet says how many series there are.
 FIRST_SPAN = 15 * MINUTE
-FASTEST_GROWTH = 16
+MAX_GROWTH = 16
 # Longer than any scrape interval in use.
 LEAD_IN = 15 * MINUTE
 
@@ -52,7 +52,7 @@ def evaluated(client: Client, query: str, start: int, end: int, step: int) -> It
         # Without `nocache`, VictoriaMetrics moves the steps to suit its cache.
         return client.ask("query_range", {"query": query, **times, "nocache": "1"}, Reply[Matrix])
 
-    return _pieces(ask, start - step, end - (end - start) % step, unit=step, longest=MOST_STEPS * step)
+    return _pieces(ask, start - step, end - (end - start) % step, unit=step, longest=MAX_STEPS * step)
 
 
 def with_lead_in(client: Client, selector: Selector, start: int, end: int) -> Iterator[Piece]:
@@ -94,7 +94,7 @@ def _pieces(
             continue
         piece = Piece(_within(reply.data.result or [], after, high), reply.warnings or [])
         yield piece
-        growth = min(FASTEST_GROWTH, SAMPLES_PER_REPLY / max(1, piece.samples))
+        growth = min(MAX_GROWTH, SAMPLES_PER_REPLY / max(1, piece.samples))
         after, span = high, min(longest, int((high - after) * growth))
 
 

@@ -40,7 +40,7 @@ class EmptyWindowError(TelemetryError):
     """The server answered, and has nothing for this window."""
 
 
-class _Haul(msgspec.Struct):
+class _QueryResult(msgspec.Struct):
     """What one query gave. `hosts` is filled only under a host filter."""
 
     samples: int = 0
@@ -147,18 +147,23 @@ def _download(path: Path, settings: PullSettings, window: Window, say: Tell, pro
         closing(Client(settings, say)) as client,
         zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as replies,
     ):
-        hauls = []
+        results = []
         for query in asked:
-            hauls.append(_store_query(replies, query, pieces(client, query, window, settings.step), progress))
-            _describe(query, hauls[-1], say)
-        samples, complete = sum(haul.samples for haul in hauls), not any(haul.warnings for haul in hauls)
+            results.append(
+                _store_query(replies, query, pieces(client, query, window, settings.step), progress)
+            )
+            _describe(query, results[-1], say)
+        samples, complete = (
+            sum(result.samples for result in results),
+            not any(result.warnings for result in results),
+        )
         if not samples:
-            cure = "Check the times and the names." if complete else "The reply was partial: try again later."
+            fix = "Check the times and the names." if complete else "The reply was partial: try again later."
             raise EmptyWindowError(
                 f"Every query is empty: {settings.url} has no samples of {listing([q.name for q in asked], 4)}"
-                f"{_on(asked[0])} from {window.start:%F %T} to {window.end:%F %T} UTC. {cure}"
+                f"{_on(asked[0])} from {window.start:%F %T} to {window.end:%F %T} UTC. {fix}"
             )
-        found = {host for haul in hauls for host in haul.hosts} - {UNKNOWN}
+        found = {host for result in results for host in result.hosts} - {UNKNOWN}
         if absent := [
             name for name in settings.hosts if not any(host_wanted(host, [name]) for host in found)
         ]:
@@ -169,20 +174,22 @@ def _download(path: Path, settings: PullSettings, window: Window, say: Tell, pro
     return fetched
 
 
-def _describe(query: Query, haul: _Haul, say: Tell) -> None:
-    if haul.samples or not query.expected:
-        say(f"{query.name}: {count(haul.samples, 'sample')}")
+def _describe(query: Query, result: _QueryResult, say: Tell) -> None:
+    if result.samples or not query.expected:
+        say(f"{query.name}: {count(result.samples, 'sample')}")
     else:
         say(f"warning: {query.name} gave no samples{_on(query)}.")
-    if haul.warnings:
-        say(f"warning: the server's reply to {query.name} is partial: {listing(sorted(haul.warnings))}")
-    if UNKNOWN in haul.hosts and any(isinstance(part, str) for part in query.parts):
+    if result.warnings:
+        say(f"warning: the server's reply to {query.name} is partial: {listing(sorted(result.warnings))}")
+    if UNKNOWN in result.hosts and any(isinstance(part, str) for part in query.parts):
         say(
             f"warning: the result of {query.name} names no host, so it was not filtered. Pick the hosts in the query."
         )
 
 
-def _store_query(replies: zipfile.ZipFile, query: Query, fetched: Iterable[Piece], progress: Tell) -> _Haul:
+def _store_query(
+    replies: zipfile.ZipFile, query: Query, fetched: Iterable[Piece], progress: Tell
+) -> _QueryResult:
     """Add a query's replies to the archive."""
 
     def store(piece: Piece) -> None:
@@ -192,21 +199,21 @@ def _store_query(replies: zipfile.ZipFile, query: Query, fetched: Iterable[Piece
         named = msgspec.json.encode({f"{query.name}{{}}": reply})
         replies.writestr(f"{query.name}-{len(replies.filelist) + 1:05}.json", named)
 
-    haul = _Haul()
+    result = _QueryResult()
     try:
         for piece in fetched:
             if piece.series or piece.warnings:
                 store(piece)
-            haul.samples += piece.samples
-            haul.warnings.update(piece.warnings)
-            haul.hosts.update(map(series_host, piece.series if query.hosts else ()))
-            progress(f"{query.name}, {count(haul.samples, 'sample')}")
+            result.samples += piece.samples
+            result.warnings.update(piece.warnings)
+            result.hosts.update(map(series_host, piece.series if query.hosts else ()))
+            progress(f"{query.name}, {count(result.samples, 'sample')}")
     except RefusedError as error:
         raise TelemetryError(f"The query {query.name} failed: {error}") from None
-    if query.expected and not haul.samples:
+    if query.expected and not result.samples:
         # Kept, so that the experiment's checks also say that something is missing.
         store(Piece([], []))
-    return haul
+    return result
 
 
 def _on(query: Query) -> str:

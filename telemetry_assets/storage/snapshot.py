@@ -15,11 +15,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from fsspec import AbstractFileSystem
+from tenacity import retry, retry_if_exception_type, retry_if_not_exception_type, stop_after_attempt
 from upath import UPath
 
 from telemetry_assets.storage import files
 
-_TRIES = 5
+MAX_ATTEMPTS = 5
 # More than the tables that one run reads.
 _KEPT_DOWNLOADS = 64
 _SPARE_DESCRIPTORS = 256
@@ -30,17 +31,16 @@ def opened(path: UPath) -> IO[bytes]:
     """A local file that keeps the present content of `path`, whatever replaces it."""
     if files.is_local(path):
         return Path(path.path).open("rb")
-    for _ in range(_TRIES - 1):
-        # S3 refuses the rest of a download whose object has been replaced.
-        try:
-            return _reopened(path)
-        except (FileNotFoundError, PermissionError):
-            raise
-        except OSError:
-            continue
     return _reopened(path)
 
 
+# S3 refuses the rest of a download whose object has been replaced.
+@retry(
+    retry=retry_if_exception_type(OSError)
+    & retry_if_not_exception_type((FileNotFoundError, PermissionError)),
+    stop=stop_after_attempt(MAX_ATTEMPTS),
+    reraise=True,
+)
 def _reopened(path: UPath) -> IO[bytes]:
     copy = _downloaded(path, path.fs.info(path.path)["ETag"])
     os.lseek(copy.fileno(), 0, os.SEEK_SET)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 from upath import UPath
 
 from telemetry_assets.errors import DamagedError, TelemetryError, UsageError, warn
@@ -14,7 +15,6 @@ from telemetry_assets.storage import files, records, snapshot
 from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.layout import TABLE_FILE, table_folders
 
-_TRIES = 5
 _READING = (duckdb.StatementType.SELECT,)
 # Asks about the views themselves, so that all of them must exist.
 _CATALOGUE_QUERY = re.compile(
@@ -74,18 +74,24 @@ def _executed(
     return connection.execute(query)
 
 
+class _ChangedError(TelemetryError):
+    """A table was replaced during a query."""
+
+
+@retry(
+    retry=retry_if_exception_type(_ChangedError), stop=stop_after_attempt(snapshot.MAX_ATTEMPTS), reraise=True
+)
 def _started(home: Home, query: str, held: ExitStack) -> duckdb.DuckDBPyConnection:
     """S3 keeps no old version for a reader, so a query that a write overtakes starts again."""
-    if files.is_local(home.tables):
-        return _executed(home, query, held, None)
-    for _ in range(_TRIES):
-        remote = snapshot.PinnedStore(home.tables.fs)
-        try:
-            return _executed(home, query, held, remote)
-        except duckdb.Error:
-            if not remote.has_changed():
-                raise
-    raise TelemetryError("The tables kept changing during the query. Try again when their runs have ended.")
+    remote = None if files.is_local(home.tables) else snapshot.PinnedStore(home.tables.fs)
+    try:
+        return _executed(home, query, held, remote)
+    except duckdb.Error:
+        if remote and remote.has_changed():
+            raise _ChangedError(
+                "The tables kept changing during the query. Try again when their runs have ended."
+            ) from None
+        raise
 
 
 @contextmanager

@@ -80,7 +80,7 @@ def test_a_limit_that_no_range_fits_is_named(home):
 
 
 def test_requests_shrink_when_a_reply_would_not_fit_in_memory(home, url, monkeypatch):
-    monkeypatch.setattr(client, "LARGEST_REPLY_BYTES", 40_000)
+    monkeypatch.setattr(client, "MAX_REPLY_BYTES", 40_000)
     assert readings(pull(home, url, EVERYTHING, queries={"q": PACKAGE})) == SERIES[PACKAGE]
 
 
