@@ -4,7 +4,7 @@ import sys
 
 
 class TelemetryError(Exception):
-    """A problem whose message names the place, the cause and the cure."""
+    """A problem whose message names the place, the cause and the fix."""
 
 
 class UsageError(TelemetryError):

@@ -49,7 +49,7 @@ def _numbered(raw: RawSeries) -> Labels:
 def _header(measure: str, base_unit: str, spellings: str) -> Source:
     """A plain header that states its unit, such as `GPU Power [W]` or `gpu1_temp_c`.
 
-    In a table with a row a GPU, `Power [W]` is enough.
+    In a table with a row per GPU, `Power [W]` is enough.
     """
 
     def applies(raw: RawSeries) -> bool:
@@ -235,7 +235,7 @@ METRICS: tuple[Metric, ...] = (
         )
         for part, description in (
             ("used", "The card's memory that processes hold."),
-            ("free", "The card's memory that is still to be had."),
+            ("free", "The card's memory that is free."),
             ("total", "All of the card's memory."),
         )
     ),

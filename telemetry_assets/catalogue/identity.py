@@ -73,7 +73,7 @@ def host_of(labels: Labels) -> str:
 
 
 def host_wanted(host: str, patterns: Sequence[str]) -> bool:
-    """Whether a host filter keeps a host. What names no host is always kept."""
+    """Whether a host filter keeps a host. A series that names no host is always kept."""
     return (
         not patterns or host == UNKNOWN or any(re.match(translate(without_port(p)), host) for p in patterns)
     )

@@ -201,7 +201,7 @@ METRICS: tuple[Metric, ...] = (
         "Memory that programs could take without swapping.",
         "scaph_host_memory_available_bytes",
     ),
-    _memory("active", "Active", "Memory that was used lately."),
+    _memory("active", "Active", "Memory that was used recently."),
     _memory("cached", "Cached", "Memory that holds the page cache."),
     Metric(
         "node_memory_used_percent",
@@ -236,7 +236,7 @@ METRICS: tuple[Metric, ...] = (
         "device",
         "Disk busy time",
         "%",
-        "The share of time in which a disk had a request in hand. For a machine, that of its busiest disk.",
+        "The share of time in which a disk was serving a request. For a machine, that of its busiest disk.",
         (Source("node_disk_io_time_seconds_total", scale=100, reading="counter"),),
         high=200,
         adds="max",

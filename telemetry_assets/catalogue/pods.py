@@ -223,7 +223,7 @@ METRICS: tuple[Metric, ...] = (
         "pod",
         "Requests within a latency",
         "requests/s",
-        "A bucket of the latency histogram: requests a second that took at most `le` seconds.",
+        "A bucket of the latency histogram: requests per second that took at most `le` seconds.",
         (_requests(f"{_TIMER}_bucket", keep=("le",)),),
         bookkeeping=True,
     ),

@@ -6,11 +6,11 @@ from telemetry_assets.catalogue import meters
 from telemetry_assets.catalogue.metric import Labels, Metric, RawSeries, Source
 
 # Far above any one machine or part, yet below the codes that controllers send for a missing value.
-_MOST_MACHINE_WATTS, _MOST_PART_WATTS = 1e8, 20_000
+_MAX_MACHINE_WATTS, _MAX_PART_WATTS = 1e8, 20_000
 
 
 def _power(domain: str, label: str, description: str, *sources: Source) -> Metric:
-    high = _MOST_MACHINE_WATTS if domain in ("wall", "platform", "application") else _MOST_PART_WATTS
+    high = _MAX_MACHINE_WATTS if domain in ("wall", "platform", "application") else _MAX_PART_WATTS
     return Metric(f"{domain}_power_watts", "node", f"{label} power", "W", description, sources, high=high)
 
 

@@ -45,7 +45,7 @@ def _cpu_mode(mode: str) -> Metric:
 
 
 def _thread_rate(name: str, label: str, description: str, row: str, *more: Source) -> Metric:
-    """CPU time comes in ticks of 10 ms, so that ticks a second are percent of a CPU."""
+    """CPU time comes in ticks of 10 ms, so that ticks per second are percent of a CPU."""
     unit = "%" if name.endswith("_percent") else "1/s"
     source = _zerosum(row, "LWP", reading="counter", missing_from=_INEXACT)
     return Metric(f"lwp_{name}", "lwp", label, unit, description, (source, *more), high=1e9)

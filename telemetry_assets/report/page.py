@@ -22,7 +22,7 @@ _FILE_COLUMNS = {
     "filtered": "Filtered",
     "reason": "Note",
 }
-_MOST_FINDINGS = 40
+_MAX_FINDINGS = 40
 _REJECT_COLUMNS = {"file": "File", "line": "Line", "reason": "Reason"}
 
 
@@ -77,7 +77,7 @@ def report_page(experiment: Experiment, sections: Sequence[Section]) -> str:
         "report.html",
         name=experiment.name,
         top=TOP_FINDINGS,
-        most=_MOST_FINDINGS,
+        most=_MAX_FINDINGS,
         headline=headline(experiment),
         findings=findings,
         anchors={f"{s.name}-{block.id}" for s in shown for block in s.blocks if isinstance(block, Chart)},

@@ -82,7 +82,7 @@ class DataResult(msgspec.Struct):
         return cls()
 
 
-# Doubts that the readers raised, by the name of the check that they fail.
+# Warnings that the readers raised, by the name of the check that they fail.
 Notes = Mapping[str, Sequence[str]]
 
 

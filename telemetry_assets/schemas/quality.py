@@ -6,7 +6,7 @@ READABLE = Check(
     "readable",
     "raw_scrapes",
     "At least one reading, span or record could be read.",
-    "Mend the files named, or run `telemetry inspect` on them. The last good tables are kept.",
+    "Fix the files named, or run `telemetry inspect` on them. The last good tables are kept.",
     blocking=True,
 )
 SCHEMA = Check(

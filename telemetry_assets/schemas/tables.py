@@ -38,7 +38,7 @@ FILES = Table(
             "status", "`read`, `skipped` (could not be read) or `ignored` (not telemetry, such as a README)."
         ),
         text("reason", "Why the file was skipped or ignored."),
-        integer("records", "Readings, events and other records found. A wide row holds one a filled cell."),
+        integer("records", "Readings, events and other records found. A wide row holds one per filled cell."),
         integer("stored", "Records kept."),
         integer("duplicates", "Exact repeats of a stored record."),
         integer("rejected", "Records listed in `rejects`."),
@@ -67,7 +67,7 @@ RAW_SCRAPES = Table(
 
 RAW_SERIES = Table(
     "raw_series",
-    "A row for each series in `raw_scrapes`.",
+    "One row per series in `raw_scrapes`.",
     (
         integer("raw_series", "The number that `raw_scrapes` uses."),
         TRIAL,
@@ -177,7 +177,7 @@ SIGNALS = Table(
 
 SIGNAL_SERIES = Table(
     "signal_series",
-    "A row for each signal: what it is, its cadence, its statistics and its faults.",
+    "One row per signal: what it is, its cadence, its statistics and its faults.",
     (
         _SERIES,
         TRIAL,

@@ -24,4 +24,4 @@ def signal_tables(experiment: Experiment, scratch: Path, result: DataResult) -> 
     }
     yield from made.items()
     notes = DataResult.decode(experiment.file(tables.INGEST_RESULT.name)).notes
-    result.checks = signal_checks(experiment.with_tables(made), plan.doubts, notes)
+    result.checks = signal_checks(experiment.with_tables(made), plan, notes)

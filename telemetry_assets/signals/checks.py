@@ -1,6 +1,5 @@
 """Judge an experiment's signals."""
 
-from collections.abc import Sequence
 from itertools import combinations
 
 import polars as pl
@@ -9,12 +8,13 @@ from telemetry_assets import words
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.schemas import quality
 from telemetry_assets.schemas.checks import CheckResult, Notes, judged, noted
-from telemetry_assets.signals.completeness import missing_time
+from telemetry_assets.signals.completeness import missing_time, requested_seconds
+from telemetry_assets.signals.plan import Plan
 from telemetry_assets.storage.experiment import Experiment
 
 _HOUR = 3600
-_WIDEST_ZONE_HOURS = 14
-_FEWEST_TO_JUDGE = 5
+_MAX_ZONE_HOURS = 14
+_MIN_SAMPLES = 5
 _SIGNAL = pl.format("{} of {}", "metric", "entity") + pl.when(pl.col("trial") != "main").then(
     pl.format(" in {}", "trial")
 ).otherwise(pl.lit(""))
@@ -44,7 +44,7 @@ def _shifted_clocks(experiment: Experiment) -> list[str]:
     )
     aligned = pl.max_horizontal((early - hours * _HOUR).abs(), (late - hours * _HOUR).abs()) <= slack
     shifted = sources.with_columns(hours=hours, reference=largest("source")).filter(
-        aligned & hours.abs().is_between(1, _WIDEST_ZONE_HOURS)
+        aligned & hours.abs().is_between(1, _MAX_ZONE_HOURS)
     )
     return [
         f"{source} starts and ends {abs(hours):g} h {'after' if hours > 0 else 'before'} {reference} in trial {trial}: "
@@ -93,7 +93,7 @@ def _constant(series: pl.DataFrame) -> pl.DataFrame:
     by_metric = (
         series.filter(~capacity).group_by("quantity").agg(pl.col("min").min(), pl.col("max", "samples").max())
     )
-    return by_metric.filter((pl.col("min") == pl.col("max")) & (pl.col("samples") >= _FEWEST_TO_JUDGE)).sort(
+    return by_metric.filter((pl.col("min") == pl.col("max")) & (pl.col("samples") >= _MIN_SAMPLES)).sort(
         "quantity"
     )
 
@@ -102,7 +102,7 @@ def _identical(series: pl.DataFrame) -> pl.DataFrame:
     """Pairs of measured metrics that agree to the last digit wherever an entity has both."""
     moving = series.filter(
         (pl.col("min") < pl.col("max"))
-        & (pl.col("samples") >= _FEWEST_TO_JUDGE)
+        & (pl.col("samples") >= _MIN_SAMPLES)
         & (pl.col("source") != "derived")
     )
     moving = moving.filter(pl.len().over("trial", "kind", "entity", "digest").is_between(2, 50))
@@ -126,7 +126,34 @@ def _unnamed(entities: pl.DataFrame) -> pl.DataFrame:
     return entities.filter(unknown & ~(under_pods & (kind != "pod")))
 
 
-def signal_checks(experiment: Experiment, doubts: Sequence[str], notes: Notes) -> list[CheckResult]:
+def _inapplicable(experiment: Experiment, plan: Plan, sensors: pl.DataFrame) -> set[str]:
+    """The names of the checks that have nothing to check."""
+    series, has_entities = experiment.series, experiment.table("entities").height > 0
+    has_intervals = (series["samples"] > 1).any()
+    judged_sensors = sensors.filter(pl.col("samples") >= _MIN_SAMPLES)
+    applies = {
+        quality.CLOCKS: has_entities,
+        quality.REQUESTED_PERIOD: series.height and requested_seconds(experiment).height,
+        quality.ASSUMPTIONS: has_entities,
+        quality.GAPS: has_intervals,
+        quality.STALE_SERIES: has_intervals,
+        quality.COUNTER_RESETS: any(
+            link.match.reading == "counter" for each in plan.signals for link in each.links
+        ),
+        quality.VALUE_RANGE: series.height,
+        quality.COPIES_AGREE: any(
+            len({(link.match.rank, link.part) for link in each.links}) < len(each.links)
+            for each in plan.signals
+        ),
+        quality.CONSTANT_METRICS: judged_sensors.height,
+        quality.IDENTICAL_METRICS: judged_sensors.filter(pl.col("source") != "derived")["quantity"].n_unique()
+        > 1,
+        quality.MISSING_LABELS: has_entities,
+    }
+    return {check.name for check, has_input in applies.items() if not has_input}
+
+
+def signal_checks(experiment: Experiment, plan: Plan, notes: Notes) -> list[CheckResult]:
     series = experiment.find()
 
     def with_any(column: str) -> pl.DataFrame:
@@ -146,12 +173,12 @@ def signal_checks(experiment: Experiment, doubts: Sequence[str], notes: Notes) -
     )
     unnamed = _unnamed(experiment.table("entities"))
     short = missing_time(experiment)
-    return [
+    results = [
         noted(quality.CLOCKS, [*_shifted_clocks(experiment), *notes.get(quality.CLOCKS.name, ())]),
         noted(quality.REQUESTED_PERIOD, [short] if short else []),
         noted(
             quality.ASSUMPTIONS,
-            [*doubts, *_parts_of_one_trial(experiment), *notes.get(quality.ASSUMPTIONS.name, ())],
+            [*plan.warnings, *_parts_of_one_trial(experiment), *notes.get(quality.ASSUMPTIONS.name, ())],
         ),
         judged(
             quality.GAPS,
@@ -194,3 +221,5 @@ def signal_checks(experiment: Experiment, doubts: Sequence[str], notes: Notes) -
             f"No label names the {words.listing(sorted(set(unnamed['kind'])))} of some series.",
         ),
     ]
+    skipped = _inapplicable(experiment, plan, sensors)
+    return [result for result in results if not (result.passed and result.name in skipped)]

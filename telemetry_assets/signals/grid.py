@@ -13,7 +13,7 @@ from telemetry_assets.signals.builder import Batch, split_traces
 from telemetry_assets.signals.traces import SECOND, Times, Trace, Values
 from telemetry_assets.storage.experiment import Experiment, in_batches
 
-# A series scraped about once a step may run this share of a step early, and still count for the next cell.
+# A series scraped about once per step may run this share of a step early, and still count for the next cell.
 _JITTER = 0.1
 
 

@@ -43,7 +43,7 @@ class Match(NamedTuple):
 
 
 class Resolved(NamedTuple):
-    """With no matches a series is kept under its own name, unless the catalogue knows it for a repeat."""
+    """With no matches a series is kept under its own name, unless the catalogue lists it as a repeat."""
 
     number: int
     trial: str

@@ -30,13 +30,13 @@ _COUNTER_NAME = re.compile(r"_(total|count|sum|bucket)$")
 _GAUGE_NAMED_TOTAL = re.compile(r"memory.*bytes_total$|inodes_total$")
 _IDENTITY_NAME = re.compile(r"_(info|labels|annotations|created)$")
 # A counter falls only when it restarts or wraps. A rate or a level falls about half of the time.
-_MOST_FALLS_SHARE = 0.35
-_FEWEST_FALLS = 3
+_MAX_FALLS_SHARE = 0.35
+_MIN_FALLS = 3
 # People retype headers, so `CPU Load` and `cpu_load` are one metric.
 _NAMED_BY_HEADER = ("table", "nvidia_smi")
 # Who holds a GPU changes, and the card stays the same.
 _HOLDER_LABELS = {*ROLES["namespace"], *ROLES["pod"], "container", "exported_container", "pod_uid"}
-_FEWEST_RISES = 5
+_MIN_RISES = 5
 _SURE_RISES = 20
 
 _FALLING = "{0} is named like a counter but does not behave as one, so it is kept as it is. {1}"
@@ -71,11 +71,11 @@ class Signal:
 
 @dataclass(frozen=True)
 class Plan:
-    """`doubts` says where a series' type had to be judged from its values."""
+    """`warnings` says where a series' type had to be judged from its values."""
 
     signals: list[Signal]
     entities: list[Entity]
-    doubts: list[str]
+    warnings: list[str]
 
 
 class _Movement(NamedTuple):
@@ -87,7 +87,7 @@ class _Movement(NamedTuple):
 
     @property
     def wanders(self) -> bool:
-        return self.falls >= _FEWEST_FALLS and self.falls > _MOST_FALLS_SHARE * (self.rises + self.falls)
+        return self.falls >= _MIN_FALLS and self.falls > _MAX_FALLS_SHARE * (self.rises + self.falls)
 
 
 def counter_cure(name: str) -> str:
@@ -168,9 +168,7 @@ def _with_energy_counters(raw_series: pl.DataFrame) -> pl.DataFrame:
     rises, falls, small_falls = (
         pl.col(name).sum().over("name") for name in ("rises", "falls", "small_falls")
     )
-    counts = (
-        pl.col("unit").is_in(joules) & (rises >= _FEWEST_RISES) & (small_falls == 0) & (10 * falls <= rises)
-    )
+    counts = pl.col("unit").is_in(joules) & (rises >= _MIN_RISES) & (small_falls == 0) & (10 * falls <= rises)
     return raw_series.with_columns(type=pl.coalesce("type", pl.when(counts).then(pl.lit("counter"))))
 
 
@@ -182,20 +180,20 @@ def plan_signals(raw_series: pl.DataFrame, settings: Settings) -> Plan:
     )
     movement = {name: _Movement(*counts) for name, *counts in moves.iter_rows()}
     matched: list[tuple[Resolved, Match]] = []
-    doubts = {}
+    warnings = {}
     told = {folded(name) for name, mapping in settings.metrics.items() if mapping.type}
     untyped = set(raw_series.filter(pl.col("type").is_null())["name"])
     for series in resolve(_with_energy_counters(raw_series), settings):
         matches, moved = series.matches, movement[series.raw.name]
         name, stated = series.raw.name, series.raw.type
         if stated == "computed" and any(match.reading == "counter" for match in matches):
-            doubts[name] = _NAMELESS.format(name, counter_cure(name))
+            warnings[name] = _NAMELESS.format(name, counter_cure(name))
         elif (
             stated == "counter" and name in untyped and moved.rises < _SURE_RISES and folded(name) not in told
         ):
-            doubts[name] = _RISING.format(name)
+            warnings[name] = _RISING.format(name)
         if _not_a_counter(series, moved):
-            doubts[name] = _FALLING.format(name, counter_cure(name))
+            warnings[name] = _FALLING.format(name, counter_cure(name))
             matches, series = (), series._replace(raw=series.raw._replace(type="gauge"))
         if not matches and not series.repeat:
             matches = (_own_metric(series, moved),)
@@ -220,5 +218,5 @@ def plan_signals(raw_series: pl.DataFrame, settings: Settings) -> Plan:
                 signals[key] = Signal(entity, match.metric, qualifiers, quantity in CATALOGUE)
             signals[key].links.append(Link(series.number, match, part))
     return Plan(
-        [signals[key] for key in sorted(signals)], list(dict.fromkeys(entities)), list(doubts.values())
+        [signals[key] for key in sorted(signals)], list(dict.fromkeys(entities)), list(warnings.values())
     )

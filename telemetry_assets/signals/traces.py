@@ -15,7 +15,7 @@ DEFAULT_STALENESS = 300 * SECOND
 STALE_CADENCES = 2.5
 GAP_CADENCES = 1.5
 # Readings further apart than the longest month have no cadence worth bridging.
-_LONGEST_CADENCE = 32 * 86_400 * SECOND
+_MAX_CADENCE = 32 * 86_400 * SECOND
 # Instant queries that were made together differ by less than this.
 _TOGETHER = 2 * SECOND
 # A drop is a wrap only if the rate that it implies is within this factor of the series' highest.
@@ -50,13 +50,13 @@ class Trace:
 
     @cached_property
     def cadence(self) -> int | None:
-        """The lower median, which one stray time cannot move even in a short series."""
+        """The lower median, which one outlier cannot move even in a short series."""
         steps = np.diff(self.time) if self.interval is None else self.interval
         if not len(steps):
             return None
         middle = (len(steps) - 1) // 2
         median = int(np.partition(steps, middle)[middle])
-        return median if median <= _LONGEST_CADENCE else None
+        return median if median <= _MAX_CADENCE else None
 
     def staleness(self, setting: float | None) -> int:
         if setting:

@@ -28,7 +28,7 @@ Floats = NDArray[np.float64]
 
 
 class Load(NamedTuple):
-    """Percent of the CPU, of the memory and of the disk's time, and bytes a second on the network."""
+    """Percent of the CPU, of the memory and of the disk's time, and bytes per second on the network."""
 
     cpu: float
     memory: float
@@ -129,7 +129,7 @@ def _schedule(random: np.random.Generator, hosts: list[str], intervals: int, ste
 
 
 def _load(random: np.random.Generator, labels: NDArray[np.object_]) -> Floats:
-    """A row for each field of `Load`, and a column an interval."""
+    """One row per field of `Load`, and a column an interval."""
     levels = np.array([WORK.get(label, IDLE) for label in labels]).T
     spread = np.array(Load(cpu=0.05, memory=0.01, disk=0.05, network=0.05))[:, None]
     load = levels * (1 + spread * random.standard_normal(levels.shape))

@@ -20,7 +20,7 @@ Series = Mapping[str, Any]
 
 
 class Role(NamedTuple):
-    """Shares of a CPU, events a second, and the share of samples in each state but sleep."""
+    """Shares of a CPU, events per second, and the share of samples in each state but sleep."""
 
     user: float
     system: float
@@ -52,13 +52,13 @@ class Truth:
 def write(
     folder: Path,
     *,
-    seed: Annotated[int, "seed of the random numbers"] = 0,
-    hosts: Annotated[int, "nodes in the job, at least 3"] = 12,
-    ranks: Annotated[int, "MPI ranks a node, each with one GPU"] = 2,
-    threads: Annotated[int, "threads a rank, at least 3"] = 42,
-    steps: Annotated[int, "samples, at least 2"] = 24,
-    period: Annotated[int, "seconds between samples, which the files do not state"] = 10,
-    hot: Annotated[bool, "plant two nodes that draw more power and run hotter"] = True,
+    seed: Annotated[int, "Seed of the random numbers."] = 0,
+    hosts: Annotated[int, "Nodes in the job, at least 3."] = 12,
+    ranks: Annotated[int, "MPI ranks per node, each with one GPU."] = 2,
+    threads: Annotated[int, "Threads per rank, at least 3."] = 42,
+    steps: Annotated[int, "Samples, at least 2."] = 24,
+    period: Annotated[int, "Seconds between samples, which the files do not state."] = 10,
+    hot: Annotated[bool, "Plant two nodes that draw more power and run hotter."] = True,
 ) -> Truth:
     """A multi-node job with GPUs and Cray power counters, in ZeroSum's format."""
     if hosts < 3 or threads < 3 or steps < 2 or min(ranks, period) < 1:

@@ -158,13 +158,13 @@ def _as_named(trace: Trace, naming: Naming) -> None:
 def write(
     folder: Path,
     *,
-    seed: Annotated[int, "Seeds the noise"] = 0,
-    steps: Annotated[int, "Readings of each metric in a trial, 5 s apart"] = 715,
+    seed: Annotated[int, "Seeds the noise."] = 0,
+    steps: Annotated[int, "Readings of each metric in a trial, 5 s apart."] = 715,
     naming: Annotated[
-        Naming, "The set of file names; the newer adds each pod's throughput and the node"
+        Naming, "The set of file names; the newer adds each pod's throughput and the node."
     ] = "older",
-    faults: Annotated[bool, "Plant a straggling pod, and a timer that misses the wait for the GPU"] = True,
-    dead_pod: Annotated[bool, "Let one pod die in mid-trial"] = False,
+    faults: Annotated[bool, "Plant a straggling pod, and a timer that misses the wait for the GPU."] = True,
+    dead_pod: Annotated[bool, "Let one pod die in mid-trial."] = False,
 ) -> Truth:
     """Three inference workloads at several replica counts: 60 pods on one node with one GPU.
 

@@ -1,5 +1,7 @@
 """Each check finds the fault planted for it, and none fails on clean data."""
 
+from itertools import accumulate
+
 import pytest
 
 from telemetry_assets_tests import support
@@ -74,3 +76,17 @@ def test_folders_that_are_parts_of_one_trial_name_the_setting(tmp_path):
     reply(tmp_path / "cooling" / "fans.json", series("fan", every(60, WAVE)))
     assert 'trials = "one"' in support.load(tmp_path).check("assumptions").detail
     assert support.load(tmp_path, {"trials": "one"}).warnings == set()
+
+
+def test_a_check_with_nothing_to_check_gives_no_result(tmp_path):
+    names = ("counter_resets", "copies_agree", "identical_metrics", "requested_period")
+    reply(tmp_path / "one" / "reply.json", series("fan", every(60, WAVE)))
+    one = support.load(tmp_path / "one")
+    assert [one.check(name) for name in names] == [None] * 4
+    assert one.check("gaps").passed
+
+    copies = (series("node_load1", every(60, WAVE), replica=name) for name in "ab")
+    reply(tmp_path / "all" / "reply.json", *copies, series("jobs_total", every(60, accumulate(WAVE))))
+    start, stop = one.table("trials").select("start", "stop").row(0)
+    full = support.load(tmp_path / "all", {"filter": {"start": start.isoformat(), "end": stop.isoformat()}})
+    assert [full.check(name).passed for name in names] == [True] * 4

@@ -23,17 +23,19 @@ class Truth(NamedTuple):
 def write(
     folder: Path,
     *,
-    scenario: Annotated[Scenario, "what to plant in every nodegroup; mixed plants some of each"] = "mixed",
-    seed: Annotated[int, "the seed of the random numbers"] = 0,
-    nodes: Annotated[int, "nodes of eight GPUs in each nodegroup"] = 3,
-    hours: Annotated[float, "the length of the recording"] = 12.0,
-    scrape: Annotated[float, "seconds between scrapes"] = 300.0,
-    jitter: Annotated[bool, "scrape each target at its own, uneven times"] = False,
-    gaps: Annotated[bool, "add outages, lost scrapes and missing-value codes"] = False,
-    missing_labels: Annotated[bool, "drop a nodegroup, a model and the pod labels, each on one node"] = False,
-    mig: Annotated[bool, "divide the cards of one nodegroup into MIG instances"] = False,
-    time_slicing: Annotated[bool, "share the cards of one nodegroup by time-slicing"] = False,
-    objects: Annotated[bool, "also save the Kubernetes objects, as kubectl would at the end"] = True,
+    scenario: Annotated[Scenario, "What to plant in every nodegroup; mixed plants some of each."] = "mixed",
+    seed: Annotated[int, "The seed of the random numbers."] = 0,
+    nodes: Annotated[int, "Nodes of eight GPUs in each nodegroup."] = 3,
+    hours: Annotated[float, "The length of the recording."] = 12.0,
+    scrape: Annotated[float, "Seconds between scrapes."] = 300.0,
+    jitter: Annotated[bool, "Scrape each target at its own, uneven times."] = False,
+    gaps: Annotated[bool, "Add outages, lost scrapes and missing-value codes."] = False,
+    missing_labels: Annotated[
+        bool, "Drop a nodegroup, a model and the pod labels, each on one node."
+    ] = False,
+    mig: Annotated[bool, "Divide the cards of one nodegroup into MIG instances."] = False,
+    time_slicing: Annotated[bool, "Share the cards of one nodegroup by time-slicing."] = False,
+    objects: Annotated[bool, "Also save the Kubernetes objects, as kubectl would at the end."] = True,
 ) -> Truth:
     """Three clusters in which jobs of 1 to 8 GPUs queue under Kueue and are placed on nodes."""
     if nodes < 1 or not 1 <= scrape <= hours * 3600:

@@ -61,7 +61,7 @@ class Event(NamedTuple):
 
 @dataclass
 class History:
-    """`owners` has a row a minute and a column a slot: a job's number, or -1. `levels` are by minute too."""
+    """`owners` has a row per minute and a column per slot: a job's number, or -1. `levels` are by minute too."""
 
     jobs: list[Job]
     owners: dict[Nodegroup, NDArray[np.int32]]
