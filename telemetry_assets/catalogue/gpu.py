@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from telemetry_assets.catalogue.identity import kind_of, role, workload_pod
-from telemetry_assets.catalogue.metric import NAME, VARYING, Labels, Metric, RawSeries, Source, folded
+from telemetry_assets.catalogue.metric import NAME, VARYING, Labels, Metric, RawSeries, Source, define, folded
 
 MIB = 2**20
 MEGAHERTZ = 1e6
@@ -114,7 +114,7 @@ def _slowed(bits: int, reasons: str, violation: str) -> tuple[Source, ...]:
 
 def _activity(name: str, label: str, description: str, field: str, *others: Source) -> Metric:
     sources = (_dcgm(field, scale=100, parts=_MIG_INSTANCE), *others)
-    return Metric(name, "gpu", label, "%", description, sources, high=100, adds="mean")
+    return define(name, label, description, *sources, high=100, adds="mean")
 
 
 _POWER = (_dcgm("DEV_POWER_USAGE"), _dcgm("DEV_BOARD_POWER_WATTS"))
@@ -122,49 +122,37 @@ _POWER = (_dcgm("DEV_POWER_USAGE"), _dcgm("DEV_BOARD_POWER_WATTS"))
 _UTILIZATION = (_dcgm("DEV_GPU_UTIL"), _dcgm("DEV_GPU_UTIL_RATIO"))
 
 METRICS: tuple[Metric, ...] = (
-    Metric(
+    define(
         "gpu_power_watts",
-        "gpu",
         "GPU power",
-        "W",
         "The power that the whole card draws.",
-        (
-            *_POWER,
-            *_names("power.draw", "power.draw.average", "power.draw.instant", "powerDrawWatt"),
-            *_names("nvidia_smi_power_draw_watts", "dcgm_power_usage"),
-            _column("power_usage_watts"),
-            _dcgm("DEV_POWER_USAGE_INSTANT"),
-            _dcgm("DEV_TOTAL_ENERGY_CONSUMPTION", BLANK_FLOAT, scale=1e-3, reading="counter"),
-            _header("(power|pwr)(_(draw|usage|consumption))?", "W", "w|watts?"),
-        ),
+        *_POWER,
+        *_names("power.draw", "power.draw.average", "power.draw.instant", "powerDrawWatt"),
+        *_names("nvidia_smi_power_draw_watts", "dcgm_power_usage"),
+        _column("power_usage_watts"),
+        _dcgm("DEV_POWER_USAGE_INSTANT"),
+        _dcgm("DEV_TOTAL_ENERGY_CONSUMPTION", BLANK_FLOAT, scale=1e-3, reading="counter"),
+        _header("(power|pwr)(_(draw|usage|consumption))?", "W", "w|watts?"),
         high=3000,
     ),
-    Metric(
+    define(
         "gpu_utilization_percent",
-        "gpu",
         "GPU utilization",
-        "%",
         "The share of time in which a kernel ran.",
-        (
-            *_UTILIZATION,
-            *_names("utilization.gpu", "gpuUtilPerc", "gpu_utilization_pct", "dcgm_gpu_utilization"),
-            Source("nvidia_smi_utilization_gpu_ratio", 100),
-            _header("util|utili[sz]ation|usage|load|busy", "%", "pct|percent"),
-        ),
+        *_UTILIZATION,
+        *_names("utilization.gpu", "gpuUtilPerc", "gpu_utilization_pct", "dcgm_gpu_utilization"),
+        Source("nvidia_smi_utilization_gpu_ratio", 100),
+        _header("util|utili[sz]ation|usage|load|busy", "%", "pct|percent"),
         high=100,
         adds="mean",
     ),
-    Metric(
+    define(
         "gpu_memory_activity_percent",
-        "gpu",
         "GPU memory activity",
-        "%",
         "The share of time in which memory was read or written.",
-        (
-            _dcgm("DEV_MEM_COPY_UTIL"),
-            *_names("utilization.memory", "gpuMemUtilPerc"),
-            Source("nvidia_smi_utilization_memory_ratio", 100),
-        ),
+        _dcgm("DEV_MEM_COPY_UTIL"),
+        *_names("utilization.memory", "gpuMemUtilPerc"),
+        Source("nvidia_smi_utilization_memory_ratio", 100),
         high=100,
         adds="mean",
     ),
@@ -194,43 +182,35 @@ METRICS: tuple[Metric, ...] = (
         "The share of cycles in which the memory interface moved data.",
         "PROF_DRAM_ACTIVE",
     ),
-    Metric(
+    define(
         "gpu_temperature_celsius",
-        "gpu",
         "GPU temperature",
-        "°C",
         "The temperature of the die.",
-        (
-            _dcgm("DEV_GPU_TEMP"),
-            *_names("temperature.gpu", "gpuTempC", "gpu_temp_celsius", "nvidia_smi_temperature_gpu"),
-            _header("temp|temperature", "°C", "c|celsius"),
-        ),
+        _dcgm("DEV_GPU_TEMP"),
+        *_names("temperature.gpu", "gpuTempC", "gpu_temp_celsius", "nvidia_smi_temperature_gpu"),
+        _header("temp|temperature", "°C", "c|celsius"),
         high=150,
         adds="mean",
     ),
-    Metric(
+    define(
         "gpu_memory_temperature_celsius",
-        "gpu",
         "GPU memory temperature",
-        "°C",
         "The temperature of the card's memory.",
-        (_dcgm("DEV_MEMORY_TEMP"), Source("temperature.memory"), _column("memory_temp_celsius")),
+        _dcgm("DEV_MEMORY_TEMP"),
+        Source("temperature.memory"),
+        _column("memory_temp_celsius"),
         high=150,
         adds="mean",
     ),
     *(
-        Metric(
+        define(
             f"gpu_memory_{part}_bytes",
-            "gpu",
             f"GPU memory {part}",
-            "B",
             description,
-            (
-                _dcgm(f"DEV_FB_{part.upper()}", scale=MIB, parts=_MIG_INSTANCE),
-                _column(f"memory.{part}", MIB),
-                _column(f"memory_{part}_mb", MIB),
-                Source(f"nvidia_smi_memory_{part}_bytes"),
-            ),
+            _dcgm(f"DEV_FB_{part.upper()}", scale=MIB, parts=_MIG_INSTANCE),
+            _column(f"memory.{part}", MIB),
+            _column(f"memory_{part}_mb", MIB),
+            Source(f"nvidia_smi_memory_{part}_bytes"),
             bookkeeping=part == "total",
         )
         for part, description in (
@@ -239,67 +219,51 @@ METRICS: tuple[Metric, ...] = (
             ("total", "All of the card's memory."),
         )
     ),
-    Metric("gpu_gtt_used_bytes", "gpu", "GPU-mapped host memory used", "B", "Host memory that the GPU maps."),
-    Metric(
+    define("gpu_gtt_used_bytes", "GPU-mapped host memory used", "Host memory that the GPU maps."),
+    define(
         "gpu_gtt_total_bytes",
-        "gpu",
         "GPU-mappable host memory",
-        "B",
         "The most host memory that the GPU may map.",
         bookkeeping=True,
     ),
-    Metric(
+    define(
         "gpu_power_limit_watts",
-        "gpu",
         "GPU power limit",
-        "W",
         "The power limit in force, as the card reports it.",
-        (
-            _dcgm("DEV_ENFORCED_POWER_LIMIT"),
-            _dcgm("DEV_POWER_MGMT_LIMIT"),
-            Source("enforced.power.limit"),
-            _column("power.limit"),
-            *_names("nvidia_smi_enforced_power_limit_watts", "nvidia_smi_power_limit_watts"),
-            _column("power_limit_watts"),
-        ),
+        _dcgm("DEV_ENFORCED_POWER_LIMIT"),
+        _dcgm("DEV_POWER_MGMT_LIMIT"),
+        Source("enforced.power.limit"),
+        _column("power.limit"),
+        *_names("nvidia_smi_enforced_power_limit_watts", "nvidia_smi_power_limit_watts"),
+        _column("power_limit_watts"),
         low=1,
         high=3000,
         bookkeeping=True,
     ),
-    Metric(
+    define(
         "gpu_sm_clock_hertz",
-        "gpu",
         "GPU core clock",
-        "Hz",
         "The clock of the multiprocessors.",
-        (
-            _dcgm("DEV_SM_CLOCK", scale=MEGAHERTZ),
-            *_names("clocks.current.sm", "clocks.sm", "sm_clock_mhz", scale=MEGAHERTZ),
-        ),
+        _dcgm("DEV_SM_CLOCK", scale=MEGAHERTZ),
+        *_names("clocks.current.sm", "clocks.sm", "sm_clock_mhz", scale=MEGAHERTZ),
         adds="mean",
     ),
-    Metric(
+    define(
         "gpu_memory_clock_hertz",
-        "gpu",
         "GPU memory clock",
-        "Hz",
         "The clock of the card's memory.",
-        (
-            _dcgm("DEV_MEM_CLOCK", scale=MEGAHERTZ),
-            *_names("clocks.current.memory", "clocks.mem", scale=MEGAHERTZ),
-            _column("memory_clock_mhz", MEGAHERTZ),
-        ),
+        _dcgm("DEV_MEM_CLOCK", scale=MEGAHERTZ),
+        *_names("clocks.current.memory", "clocks.mem", scale=MEGAHERTZ),
+        _column("memory_clock_mhz", MEGAHERTZ),
         adds="mean",
     ),
-    Metric("gpu_soc_clock_hertz", "gpu", "GPU SoC clock", "Hz", "The clock of the SoC domain.", adds="mean"),
+    define("gpu_soc_clock_hertz", "GPU SoC clock", "The clock of the SoC domain.", adds="mean"),
     # Bit 0x1 of the mask only says that the card is idle.
-    Metric(
+    define(
         "gpu_throttled_ratio",
-        "gpu",
         "GPU throttled",
-        "",
         "1 while heat or a hardware brake slows the card; from a counter, that share of the interval.",
-        _slowed(
+        *_slowed(
             0x8 | 0x20 | 0x40 | 0x80,
             "hw_slowdown|[sh]w_thermal_slowdown|hw_power_brake_slowdown",
             "DEV_THERMAL_VIOLATION",
@@ -307,33 +271,27 @@ METRICS: tuple[Metric, ...] = (
         adds="max",
         bookkeeping=True,
     ),
-    Metric(
+    define(
         "gpu_power_capped_ratio",
-        "gpu",
         "GPU at its power cap",
-        "",
         "1 while the power cap slows the card; from a counter, that share of the interval.",
-        _slowed(0x4, "sw_power_cap", "DEV_POWER_VIOLATION"),
+        *_slowed(0x4, "sw_power_cap", "DEV_POWER_VIOLATION"),
         adds="max",
         bookkeeping=True,
     ),
-    Metric(
+    define(
         "gpu_last_xid",
-        "gpu",
         "Last XID error",
-        "",
         "The code of the driver's last error, which stays until the next one; 0 for none.",
-        (_dcgm("DEV_XID_ERRORS"),),
+        _dcgm("DEV_XID_ERRORS"),
         adds="max",
         bookkeeping=True,
     ),
-    Metric(
+    define(
         "gpu_allocated",
-        "gpu",
         "GPU allocated",
-        "",
         "1 while the namespace and pod in its qualifiers hold the card, or a share of it.",
-        tuple(_as_allocation(source) for source in (*_UTILIZATION, *_POWER, Source("gpu_utilization_pct"))),
+        *(_as_allocation(source) for source in (*_UTILIZATION, *_POWER, Source("gpu_utilization_pct"))),
         adds="max",
         bookkeeping=True,
     ),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import polars as pl
 
@@ -111,3 +111,29 @@ class Metric:
     @property
     def axis(self) -> str:
         return f"{self.label} ({self.unit})" if self.unit else self.label
+
+
+# A metric's name starts with its entity's kind and ends with its unit. The first suffix that fits wins.
+_KINDS: dict[str, Kind] = {kind: kind for kind in get_args(Kind)}
+_KINDS |= {"local": "queue", "disk": "device", "network": "device"}
+_UNITS = {
+    "_bytes_per_second": "B/s",
+    "_per_second": "1/s",
+    "_seconds": "s",
+    "_bytes": "B",
+    "_percent": "%",
+    "_watts": "W",
+    "_hertz": "Hz",
+    "_celsius": "°C",
+    "_cores": "cores",
+    "_gpus": "GPUs",
+    "_workloads": "workloads",
+}
+
+
+def define(name: str, label: str, description: str, *sources: Source, **options: Any) -> Metric:
+    """A metric whose kind and unit follow from its name, unless `options` give them. The default kind is node."""
+    kind = _KINDS.get(name.partition("_")[0], "node")
+    unit = next((unit for suffix, unit in _UNITS.items() if name.endswith(suffix)), "")
+    options = {"kind": kind, "unit": unit} | options
+    return Metric(name=name, label=label, description=description, sources=sources, **options)

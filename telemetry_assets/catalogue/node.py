@@ -5,7 +5,7 @@ import re
 import polars as pl
 
 from telemetry_assets.catalogue.identity import kind_of
-from telemetry_assets.catalogue.metric import Derivation, Metric, RawSeries, Source
+from telemetry_assets.catalogue.metric import Derivation, Metric, RawSeries, Source, define
 
 _AT_REST = ("hwt_idle_percent", "hwt_iowait_percent", "hwt_steal_percent")
 _AT_WORK = tuple(f"hwt_{mode}_percent" for mode in ("user", "nice", "system", "irq", "softirq"))
@@ -55,32 +55,26 @@ def _on_processor(raw: RawSeries) -> bool:
     return any(_PROCESSOR_SENSOR.search(raw.labels.get(label, "")) for label in ("chip", "type", "name"))
 
 
-def _level(name: str, label: str, unit: str, description: str, *sources: str) -> Metric:
-    return Metric(name, "node", label, unit, description, tuple(Source(source) for source in sources))
-
-
 def _memory(part: str, field: str, description: str, *further: str) -> Metric:
     sources = (f"node_memory_{field}_bytes", f"node_memory_{field}", *further)
-    return _level(f"node_memory_{part}_bytes", f"Memory {part}", "B", description, *sources)
+    return define(f"node_memory_{part}_bytes", f"Memory {part}", description, *map(Source, sources))
 
 
 def _pressure(resource: str, label: str) -> Metric:
-    return Metric(
+    return define(
         f"node_{resource}_pressure_percent",
-        "node",
         f"{label} pressure",
-        "%",
         f"The share of time in which some task waited for {label if label.isupper() else resource}.",
-        (Source(f"node_pressure_{resource}_waiting_seconds_total", scale=100, reading="counter"),),
+        Source(f"node_pressure_{resource}_waiting_seconds_total", scale=100, reading="counter"),
         # A scrape's time stamp is not quite the moment of reading, so a full stall can read above 100.
         high=200,
         adds="mean",
     )
 
 
-def _device_rate(name: str, label: str, unit: str, description: str, counter: str) -> Metric:
+def _device_rate(name: str, label: str, description: str, counter: str) -> Metric:
     sources = (Source(f"{counter}_total", reading="counter"), Source(counter, reading="counter"))
-    return Metric(f"{name}_per_second", "device", label, unit, description, sources)
+    return define(f"{name}_per_second", label, description, *sources)
 
 
 def _network(direction: str, word: str) -> tuple[Metric, ...]:
@@ -88,110 +82,109 @@ def _network(direction: str, word: str) -> tuple[Metric, ...]:
         _device_rate(
             f"network_{direction}_{name}",
             label,
-            unit,
             f"{label} on a network interface.",
             f"node_network_{direction}_{field}",
         )
-        for name, field, label, unit in (
-            ("bytes", "bytes", f"Bytes {word}", "B/s"),
-            ("packets", "packets", f"Packets {word}", "1/s"),
-            ("errors", "errs", f"{direction.capitalize()} errors", "1/s"),
-            ("drops", "drop", f"{direction.capitalize()} drops", "1/s"),
+        for name, field, label in (
+            ("bytes", "bytes", f"Bytes {word}"),
+            ("packets", "packets", f"Packets {word}"),
+            ("errors", "errs", f"{direction.capitalize()} errors"),
+            ("drops", "drop", f"{direction.capitalize()} drops"),
         )
     )
 
 
 METRICS: tuple[Metric, ...] = (
-    Metric(
+    define(
         "node_cgroup_cpu_cores",
-        "node",
         "CPU time of the root cgroup",
-        "cores",
         "All CPU time of a machine, in pods and outside them, as cAdvisor reads it.",
-        (
-            Source(
-                "container_cpu_usage_seconds_total",
-                reading="counter",
-                when=lambda raw: raw.labels.get("id") == "/",
-                parts=("cpu",),
-            ),
+        Source(
+            "container_cpu_usage_seconds_total",
+            reading="counter",
+            when=lambda raw: raw.labels.get("id") == "/",
+            parts=("cpu",),
         ),
         bookkeeping=True,
     ),
-    Metric(
+    define(
         "node_cpu_percent",
-        "node",
         "CPU use",
-        "%",
         "The share of the hardware threads' time spent working: not idle, waiting for I/O or stolen.",
-        (
-            Source("kepler_node_cpu_usage_ratio", scale=100),
-            Source(
-                r"(node_|host_)?cpu(_(util|utili[sz]ation|usage|used|busy))?(_(percent|pct))?",
-                pattern=True,
-                when=_percent_of_node,
-            ),
+        Source("kepler_node_cpu_usage_ratio", scale=100),
+        Source(
+            r"(node_|host_)?cpu(_(util|utili[sz]ation|usage|used|busy))?(_(percent|pct))?",
+            pattern=True,
+            when=_percent_of_node,
         ),
         high=100,
         adds="mean",
         derivation=Derivation((*_AT_REST, *_AT_WORK), _busy_share),
     ),
-    Metric(
+    define(
         "node_cpu_frequency_hertz",
-        "node",
         "CPU clock",
-        "Hz",
         "The mean clock of the hardware threads.",
-        (
-            Source("node_cpu_scaling_frequency_hertz", parts=("cpu",)),
-            # Kepler passes on the kernel's kilohertz under this name.
-            Source(
-                "kepler_node_cpu_scaling_frequency_hertz",
-                parts=("cpu",),
-                convert=lambda clock: pl.when(clock < 1e7).then(clock * 1e3).otherwise(clock),
-            ),
-            Source("scaph_host_cpu_frequency", scale=1e6),
+        Source("node_cpu_scaling_frequency_hertz", parts=("cpu",)),
+        # Kepler passes on the kernel's kilohertz under this name.
+        Source(
+            "kepler_node_cpu_scaling_frequency_hertz",
+            parts=("cpu",),
+            convert=lambda clock: pl.when(clock < 1e7).then(clock * 1e3).otherwise(clock),
         ),
+        Source("scaph_host_cpu_frequency", scale=1e6),
         adds="mean",
     ),
-    Metric(
+    define(
         "node_cpu_temperature_celsius",
-        "node",
         "CPU temperature",
-        "°C",
         "The hottest processor sensor.",
-        (
-            Source("node_hwmon_temp_celsius", when=_on_processor, parts=("chip", "sensor")),
-            Source("node_thermal_zone_temp", when=_on_processor, parts=("zone",)),
-        ),
+        Source("node_hwmon_temp_celsius", when=_on_processor, parts=("chip", "sensor")),
+        Source("node_thermal_zone_temp", when=_on_processor, parts=("zone",)),
         low=-50,
         high=150,
         adds="max",
     ),
-    _level(
+    define(
         "node_load1",
         "Load",
-        "tasks",
         "Tasks running or waiting, averaged over a minute.",
-        "scaph_host_load_avg_one",
+        Source("scaph_host_load_avg_one"),
+        unit="tasks",
     ),
-    _level("node_load5", "5-minute load", "tasks", "The load over 5 minutes.", "scaph_host_load_avg_five"),
-    _level(
-        "node_load15", "15-minute load", "tasks", "The load over 15 minutes.", "scaph_host_load_avg_fifteen"
+    define(
+        "node_load5",
+        "5-minute load",
+        "The load over 5 minutes.",
+        Source("scaph_host_load_avg_five"),
+        unit="tasks",
     ),
-    _level(
-        "node_processes_running", "Running processes", "tasks", "Tasks ready to run.", "node_procs_running"
+    define(
+        "node_load15",
+        "15-minute load",
+        "The load over 15 minutes.",
+        Source("scaph_host_load_avg_fifteen"),
+        unit="tasks",
     ),
-    _level(
-        "node_processes_blocked", "Blocked processes", "tasks", "Tasks waiting for I/O.", "node_procs_blocked"
+    define(
+        "node_processes_running",
+        "Running processes",
+        "Tasks ready to run.",
+        Source("node_procs_running"),
+        unit="tasks",
     ),
-    Metric(
+    define(
+        "node_processes_blocked",
+        "Blocked processes",
+        "Tasks waiting for I/O.",
+        Source("node_procs_blocked"),
+        unit="tasks",
+    ),
+    define(
         "node_context_switches_per_second",
-        "node",
         "Context switches",
-        "1/s",
         "Switches between tasks on all hardware threads.",
-        (Source("node_context_switches_total", reading="counter"),),
+        Source("node_context_switches_total", reading="counter"),
     ),
     _memory("total", "MemTotal", "The memory that the kernel can use.", "scaph_host_memory_total_bytes"),
     _memory("free", "MemFree", "Memory that holds nothing, not even cache.", "scaph_host_memory_free_bytes"),
@@ -203,13 +196,11 @@ METRICS: tuple[Metric, ...] = (
     ),
     _memory("active", "Active", "Memory that was used recently."),
     _memory("cached", "Cached", "Memory that holds the page cache."),
-    Metric(
+    define(
         "node_memory_used_percent",
-        "node",
         "Memory used",
-        "%",
         "The share of memory that is not available.",
-        (Source(r"(mem|memory|ram)(_(usage|used))?(_(percent|pct))?", pattern=True, when=_percent_of_node),),
+        Source(r"(mem|memory|ram)(_(usage|used))?(_(percent|pct))?", pattern=True, when=_percent_of_node),
         high=100,
         adds="mean",
         derivation=Derivation(("node_memory_total_bytes", "node_memory_available_bytes"), _used_share),
@@ -217,39 +208,29 @@ METRICS: tuple[Metric, ...] = (
     _pressure("cpu", "CPU"),
     _pressure("memory", "Memory"),
     _pressure("io", "I/O"),
-    _device_rate("disk_read_bytes", "Disk reads", "B/s", "Bytes read from a disk.", "node_disk_read_bytes"),
+    _device_rate("disk_read_bytes", "Disk reads", "Bytes read from a disk.", "node_disk_read_bytes"),
+    _device_rate("disk_written_bytes", "Disk writes", "Bytes written to a disk.", "node_disk_written_bytes"),
     _device_rate(
-        "disk_written_bytes", "Disk writes", "B/s", "Bytes written to a disk.", "node_disk_written_bytes"
+        "disk_reads", "Read operations", "Reads that a disk completed.", "node_disk_reads_completed"
     ),
     _device_rate(
-        "disk_reads", "Read operations", "1/s", "Reads that a disk completed.", "node_disk_reads_completed"
+        "disk_writes", "Write operations", "Writes that a disk completed.", "node_disk_writes_completed"
     ),
-    _device_rate(
-        "disk_writes",
-        "Write operations",
-        "1/s",
-        "Writes that a disk completed.",
-        "node_disk_writes_completed",
-    ),
-    Metric(
+    define(
         "disk_busy_percent",
-        "device",
         "Disk busy time",
-        "%",
         "The share of time in which a disk was serving a request. For a machine, that of its busiest disk.",
-        (Source("node_disk_io_time_seconds_total", scale=100, reading="counter"),),
+        Source("node_disk_io_time_seconds_total", scale=100, reading="counter"),
         high=200,
         adds="max",
     ),
     *_network("receive", "received"),
     *_network("transmit", "sent"),
-    Metric(
+    define(
         "network_speed_bytes_per_second",
-        "device",
         "Link speed",
-        "B/s",
         "What a network interface can carry in each direction. A virtual one reports less than zero.",
-        (Source("node_network_speed_bytes"),),
+        Source("node_network_speed_bytes"),
         low=None,
         adds="max",
         bookkeeping=True,

@@ -7,7 +7,16 @@ from typing import Literal
 import polars as pl
 
 from telemetry_assets.catalogue.identity import role, workload_pod
-from telemetry_assets.catalogue.metric import VARYING, Derivation, Labels, Metric, RawSeries, Reading, Source
+from telemetry_assets.catalogue.metric import (
+    VARYING,
+    Derivation,
+    Labels,
+    Metric,
+    RawSeries,
+    Reading,
+    Source,
+    define,
+)
 
 TRACE_FORMAT = "pod_trace"
 # The trace reader sets this label on a file that is usually about all pods, but holds each pod's own values.
@@ -89,14 +98,12 @@ def _cgroup(name: str, reading: Reading, traces: tuple[str, str], scale: float =
 
 
 def _pressure(resource: str, words: str) -> Metric:
-    return Metric(
+    return define(
         f"pod_{resource}_pressure_percent",
-        "pod",
         f"Pod {words} pressure",
-        "%",
         f"The share of time in which some task of the pod waited for {words}. "
         "A query that adds a pod's cgroups can pass 100.",
-        _cgroup(
+        *_cgroup(
             f"container_pressure_{resource}_waiting_seconds_total",
             "counter",
             (f"pod_psi_{resource}", f"{resource}_psi"),
@@ -166,105 +173,91 @@ def _mean_latency(signals: pl.DataFrame) -> pl.DataFrame:
 
 
 def _percentile(rank: int) -> Metric:
-    return Metric(
+    return define(
         f"service_latency_p{rank}_seconds",
-        "service",
         f"p{rank} latency",
-        "s",
         f"The time within which {rank}% of the requests to all of a workload's pods finished.",
-        (_of_service(f"app_latency_p{rank}"), _of_service(f"inference_latency_p{rank}")),
+        _of_service(f"app_latency_p{rank}"),
+        _of_service(f"inference_latency_p{rank}"),
         adds="max",
     )
 
 
 METRICS: tuple[Metric, ...] = (
-    Metric(
+    define(
         "pod_cpu_cores",
-        "pod",
         "Pod CPU use",
-        "cores",
         "CPU seconds used each second by the pod's containers.",
-        _cgroup("container_cpu_usage_seconds_total", "counter", ("pod_cpu_usage", "cpu_usage")),
+        *_cgroup("container_cpu_usage_seconds_total", "counter", ("pod_cpu_usage", "cpu_usage")),
     ),
-    Metric(
+    define(
         "pod_memory_bytes",
-        "pod",
         "Pod memory",
-        "B",
         "The working set of the pod's containers.",
-        _cgroup("container_memory_working_set_bytes", "gauge", ("pod_memory_bytes", "memory_usage")),
+        *_cgroup("container_memory_working_set_bytes", "gauge", ("pod_memory_bytes", "memory_usage")),
     ),
     _pressure("cpu", "CPU"),
     _pressure("memory", "memory"),
     _pressure("io", "I/O"),
-    Metric(
+    define(
         "pod_throughput_per_second",
-        "pod",
         "Pod throughput",
-        "requests/s",
         "Requests that one pod finished each second.",
-        (
-            _of_pod("pod_throughput"),
-            *map(_own_values, ("app_throughput", "inference_throughput", "inference_total")),
-            _requests(f"{_TIMER}_count"),
-            _requests(r"(.*_)?inference(s|_requests)?_total"),
-        ),
+        _of_pod("pod_throughput"),
+        *map(_own_values, ("app_throughput", "inference_throughput", "inference_total")),
+        _requests(f"{_TIMER}_count"),
+        _requests(r"(.*_)?inference(s|_requests)?_total"),
+        unit="requests/s",
     ),
-    Metric(
+    define(
         "pod_requests_in_flight",
-        "pod",
         "Requests in flight",
-        "requests",
         "Seconds of timed requests that finished each second, which is the mean number inside the timer.",
-        (_requests(f"{_TIMER}_sum"),),
+        _requests(f"{_TIMER}_sum"),
+        unit="requests",
     ),
-    Metric(
+    define(
         "pod_requests_within_per_second",
-        "pod",
         "Requests within a latency",
-        "requests/s",
         "A bucket of the latency histogram: requests per second that took at most `le` seconds.",
-        (_requests(f"{_TIMER}_bucket", keep=("le",)),),
+        _requests(f"{_TIMER}_bucket", keep=("le",)),
+        unit="requests/s",
         bookkeeping=True,
     ),
-    Metric(
+    define(
         "pod_latency_seconds",
-        "pod",
         "Mean latency",
-        "s",
         "The mean time of the requests that one pod finished, by the application's own timer.",
-        (_of_pod("pod_latency_avg"), _of_pod("inference_latency_avg")),
+        _of_pod("pod_latency_avg"),
+        _of_pod("inference_latency_avg"),
         adds="mean",
         derivation=Derivation(("pod_requests_in_flight", "pod_throughput_per_second"), _mean_latency),
     ),
-    Metric(
+    define(
         "service_latency_seconds",
-        "service",
         "Mean latency of all pods",
-        "s",
         "The mean time of a workload's requests, from a source that does not tell its pods apart.",
-        tuple(
+        *(
             Source(name, when=lambda raw: _traced(raw) and "pod" not in raw.labels)
             for name in ("pod_latency_avg", "inference_latency_avg")
         ),
         adds="mean",
     ),
     *map(_percentile, (50, 95, 99)),
-    Metric(
+    define(
         "service_throughput_per_second",
-        "service",
         "Throughput of all pods",
-        "requests/s",
         "Requests that all of a workload's pods finished each second.",
-        (_of_service("app_throughput"), _of_service("inference_throughput")),
+        _of_service("app_throughput"),
+        _of_service("inference_throughput"),
+        unit="requests/s",
     ),
-    Metric(
+    define(
         "service_inferences_per_second",
-        "service",
         "Inferences of all pods",
-        "inferences/s",
         "The rate of a workload's inference counter, which pod traces call `inference_total`.",
-        (_of_service("inference_total"),),
+        _of_service("inference_total"),
+        unit="inferences/s",
     ),
 )
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from telemetry_assets.catalogue import meters
-from telemetry_assets.catalogue.metric import Labels, Metric, RawSeries, Source
+from telemetry_assets.catalogue.metric import Labels, Metric, RawSeries, Source, define
 
 # Far above any one machine or part, yet below the codes that controllers send for a missing value.
 _MAX_MACHINE_WATTS, _MAX_PART_WATTS = 1e8, 20_000
@@ -11,17 +11,16 @@ _MAX_MACHINE_WATTS, _MAX_PART_WATTS = 1e8, 20_000
 
 def _power(domain: str, label: str, description: str, *sources: Source) -> Metric:
     high = _MAX_MACHINE_WATTS if domain in ("wall", "platform", "application") else _MAX_PART_WATTS
-    return Metric(f"{domain}_power_watts", "node", f"{label} power", "W", description, sources, high=high)
+    return define(f"{domain}_power_watts", f"{label} power", description, *sources, high=high)
 
 
 def _pod_power(domain: str, label: str) -> Metric:
-    return Metric(
+    return define(
         f"pod_{domain}_power_watts",
-        "pod",
         f"Pod {label} power",
-        "W",
         f"The part of the machine's {label} power that an exporter assigns to a pod.",
-        (meters.kepler_container(domain), *meters.kepler_zone("kepler_pod_cpu", domain)),
+        meters.kepler_container(domain),
+        *meters.kepler_zone("kepler_pod_cpu", domain),
     )
 
 
@@ -43,10 +42,6 @@ def _container_counter(name: str, scale: float = 1.0) -> Source:
 def _container_level(name: str) -> Source:
     """Kepler calls these totals, but they are levels, which move from one `command` label to the next."""
     return Source(f"kepler_container_{name}_total", parts=("container_id", "container_name"))
-
-
-def _activity(name: str, label: str, unit: str, description: str, *sources: Source) -> Metric:
-    return Metric(f"pod_{name}", "pod", label, unit, description, sources)
 
 
 METRICS: tuple[Metric, ...] = (
@@ -108,110 +103,94 @@ METRICS: tuple[Metric, ...] = (
         "An application's own account of its power, which is checked against the meters and never counted.",
         *meters.columns("app|application"),
     ),
-    Metric(
+    define(
         "idle_power_watts",
-        "node",
         "Idle power",
-        "W",
         "The part of a domain's power that Kepler calls idle.",
-        tuple(
+        *(
             source
             for domain in ("platform", "psys", "package", "core", "uncore", "dram", "other")
             for source in _idle(domain)
         ),
         bookkeeping=True,
     ),
-    Metric(
+    define(
         "pod_power_watts",
-        "pod",
         "Pod power",
-        "W",
         "All the power that an exporter assigns to a pod.",
-        (
-            meters.kepler_container(""),
-            *meters.kepler_zone("kepler_pod_cpu", "psys"),
-            meters.SCAPHANDRE_PODS,
-            meters.REPEATS,
-        ),
+        meters.kepler_container(""),
+        *meters.kepler_zone("kepler_pod_cpu", "psys"),
+        meters.SCAPHANDRE_PODS,
+        meters.REPEATS,
     ),
     *(_pod_power(domain, domain) for domain in ("platform", "package", "core", "uncore", "other")),
     _pod_power("dram", "DRAM"),
     _pod_power("gpu", "GPU"),
-    _activity(
-        "instructions_per_second",
+    define(
+        "pod_instructions_per_second",
         "Instructions",
-        "1/s",
         "Instructions that a pod's containers retired.",
         _container_counter("cpu_instructions"),
     ),
-    _activity(
-        "cpu_cycles_per_second",
+    define(
+        "pod_cpu_cycles_per_second",
         "CPU cycles",
-        "1/s",
         "Cycles that a pod's containers ran for.",
         _container_counter("cpu_cycles"),
     ),
-    _activity(
-        "cache_misses_per_second",
+    define(
+        "pod_cache_misses_per_second",
         "Cache misses",
-        "1/s",
         "Misses in the last level of cache.",
         _container_counter("cache_miss"),
     ),
-    _activity(
-        "cgroup_cpu_cores",
+    define(
+        "pod_cgroup_cpu_cores",
         "Cgroup CPU time",
-        "cores",
         "CPU time as Kepler reads it from the containers' control groups.",
         _container_counter("cgroupfs_cpu_usage_us", meters.MICRO),
     ),
-    _activity(
-        "bpf_cpu_cores",
+    define(
+        "pod_bpf_cpu_cores",
         "Traced CPU time",
-        "cores",
         "CPU time as Kepler traces it in the scheduler.",
         _container_counter("bpf_cpu_time_ms", 1e-3),
         _container_counter("bpf_cpu_time_us", meters.MICRO),
     ),
-    _activity(
-        "cgroup_memory_bytes",
+    define(
+        "pod_cgroup_memory_bytes",
         "Cgroup memory",
-        "B",
         "Memory as Kepler reads it from the containers' control groups.",
         _container_level("cgroupfs_memory_usage_bytes"),
     ),
-    Metric(
+    define(
         "carbon_intensity_grams_per_kwh",
-        "site",
         "Carbon intensity",
-        "g/kWh",
         "Grams of CO₂e for a kWh of electricity, from this reading until the next.",
-        (
-            Source(
-                r"(.*_)?(carbon|co2e?|emissions?)_(intensity|factor)(_.*)?|.*g_?co2(e|eq)?_(per_)?kwh",
-                pattern=True,
-                when=lambda raw: (
-                    raw.base_unit == "g/kWh"
-                    or "gco2" in raw.name.casefold().replace("_", "")
-                    or raw.name.casefold().endswith("intensity")
-                ),
+        Source(
+            r"(.*_)?(carbon|co2e?|emissions?)_(intensity|factor)(_.*)?|.*g_?co2(e|eq)?_(per_)?kwh",
+            pattern=True,
+            when=lambda raw: (
+                raw.base_unit == "g/kWh"
+                or "gco2" in raw.name.casefold().replace("_", "")
+                or raw.name.casefold().endswith("intensity")
             ),
-            Source(r".*", pattern=True, when=lambda raw: raw.base_unit == "g/kWh"),
         ),
+        Source(r".*", pattern=True, when=lambda raw: raw.base_unit == "g/kWh"),
+        kind="site",
+        unit="g/kWh",
         high=2000,
         adds="mean",
         bookkeeping=True,
     ),
-    Metric(
+    define(
         "electricity_price_per_kwh",
-        "site",
         "Electricity price",
-        "per kWh",
         "The price of a kWh, from this reading until the next.",
-        (
-            Source(r"(.*_)?(price|tariff)(_.*)?_kwh", pattern=True),
-            Source(r"(.*_)?(price|tariff)(_.*)?_mwh", scale=1e-3, pattern=True),
-        ),
+        Source(r"(.*_)?(price|tariff)(_.*)?_kwh", pattern=True),
+        Source(r"(.*_)?(price|tariff)(_.*)?_mwh", scale=1e-3, pattern=True),
+        kind="site",
+        unit="per kWh",
         low=None,
         adds="mean",
         bookkeeping=True,

@@ -8,7 +8,7 @@ from typing import Any
 
 from telemetry_assets.catalogue.gpu_models import cards_per_unit
 from telemetry_assets.catalogue.identity import role
-from telemetry_assets.catalogue.metric import Labels, Metric, RawSeries, Source
+from telemetry_assets.catalogue.metric import Labels, Metric, RawSeries, Source, define
 
 _QUOTA = ("cohort", "flavor", "resource")
 # Kueue never sets `nodegroup`, but a site's relabelling may.
@@ -62,200 +62,172 @@ def _node_labels(raw: RawSeries) -> Labels:
     return {**raw.labels, "labels": ",".join(pairs)}
 
 
-def _queue(name: str, label: str, unit: str, description: str, *sources: Source, **how: Any) -> Metric:
-    return Metric(name, "queue", label, unit, description, sources, **how)
-
-
-def _node(name: str, label: str, unit: str, description: str, source: Source) -> Metric:
-    return Metric(name, "node", label, unit, description, (source,), bookkeeping=True)
-
-
 METRICS: tuple[Metric, ...] = (
-    _queue(
+    define(
         "queue_pending_workloads",
         "Pending workloads",
-        "workloads",
         "Workloads that wait for admission, active and inadmissible together.",
         _kueue("pending_workloads", parts=("status",)),
         _column("pending_workloads"),
     ),
-    _queue(
+    define(
         "queue_active_workloads",
         "Active workloads",
-        "workloads",
         "Workloads that are admitted and not finished.",
         _kueue("admitted_active_workloads"),
         _column("admitted_active_workloads"),
     ),
-    _queue(
+    define(
         "queue_pending_gpus",
         "Pending GPUs",
-        "GPUs",
         "The GPUs that pending workloads ask for.",
         _kueue("cluster_queue_resource_pending", ("resource",), when=_for_gpus),
     ),
-    _queue(
+    define(
         "queue_used_gpus",
         "Admitted GPUs",
-        "GPUs",
         "The GPUs of admitted workloads; else of those that have reserved quota.",
         _kueue("cluster_queue_resource_usage", _QUOTA, when=_for_gpus),
         _kueue("cluster_queue_resource_reservation", _QUOTA, when=_for_gpus),
         _column("resource_usage"),
     ),
-    _queue(
+    define(
         "queue_quota_gpus",
         "GPU quota",
-        "GPUs",
         "The queue's nominal quota.",
         _kueue("cluster_queue_nominal_quota", _QUOTA, when=_for_gpus),
         bookkeeping=True,
     ),
-    _queue(
+    define(
         "queue_borrowing_limit_gpus",
         "GPU borrowing limit",
-        "GPUs",
         "The most that the queue may borrow from its cohort. Some versions of Kueue write 0 for no limit.",
         _kueue("cluster_queue_borrowing_limit", _QUOTA, when=_for_gpus),
         bookkeeping=True,
     ),
-    _queue(
+    define(
         "queue_other_usage",
         "Other resources admitted",
-        "",
         "The admitted amount of a resource other than GPUs, in that resource's unit.",
         _kueue("cluster_queue_resource_usage", _QUOTA, when=_for_others),
         bookkeeping=True,
     ),
-    _queue(
+    define(
         "queue_other_quota",
         "Other quota",
-        "",
         "The nominal quota of a resource other than GPUs, in that resource's unit.",
         _kueue("cluster_queue_nominal_quota", _QUOTA, when=_for_others),
         bookkeeping=True,
     ),
-    _queue(
+    define(
         "queue_wait_seconds",
         "Admission wait",
-        "s",
         "The wait for admission, where a table gives it as a level.",
         _column("admission_wait_time_seconds"),
         adds="mean",
     ),
-    _queue(
+    define(
         "queue_admissions_per_second",
         "Admissions",
-        "1/s",
         "Workloads admitted.",
         _kueue("admission_wait_time_seconds_count", ("priority_class",), reading="counter"),
         _kueue("admitted_workloads_total", ("priority_class",), reading="counter"),
     ),
-    _queue(
+    define(
         "queue_waited_seconds_per_second",
         "Wait of admitted workloads",
-        "s/s",
         "The waits of the workloads admitted, added up. Divide by admissions for the mean wait.",
         _kueue("admission_wait_time_seconds_sum", ("priority_class",), reading="counter"),
+        unit="s/s",
         bookkeeping=True,
     ),
-    _queue(
+    define(
         "queue_admissions_within_per_second",
         "Admissions by wait",
-        "1/s",
         "Workloads admitted after a wait of at most `le` seconds.",
         _kueue("admission_wait_time_seconds_bucket", ("priority_class", "le"), reading="counter"),
         bookkeeping=True,
     ),
-    _queue(
+    define(
         "queue_evictions_per_second",
         "Evictions",
-        "1/s",
         "Workloads evicted from the queue, by reason.",
         _kueue("evicted_workloads_total", ("reason",), reading="counter", parts=_CAUSES),
     ),
-    _queue(
+    define(
         "queue_preemptions_per_second",
         "Preemptions",
-        "1/s",
         "Workloads, of any queue, that this queue's workloads pushed out.",
         _kueue("preempted_workloads_total", reading="counter", parts=("reason",)),
     ),
-    _queue(
+    define(
         "local_queue_pending_workloads",
         "Pending workloads of a LocalQueue",
-        "workloads",
         "A namespace's part of its ClusterQueue's pending workloads.",
         _local_queue("pending_workloads", parts=("status",)),
     ),
-    _queue(
+    define(
         "local_queue_active_workloads",
         "Active workloads of a LocalQueue",
-        "workloads",
         "A namespace's part of its ClusterQueue's active workloads.",
         _local_queue("admitted_active_workloads"),
     ),
-    _queue(
+    define(
         "local_queue_used_gpus",
         "Admitted GPUs of a LocalQueue",
-        "GPUs",
         "A namespace's part of its ClusterQueue's admitted GPUs.",
         _local_queue("resource_usage", ("flavor", "resource"), when=_for_gpus),
     ),
-    _node(
+    define(
         "node_allocatable_gpus",
         "Allocatable GPUs",
-        "GPUs",
         "The GPUs that the node offers to pods.",
         Source("kube_node_status_allocatable", when=_for_gpus, keep=("resource",)),
+        bookkeeping=True,
     ),
-    _node(
+    define(
         "node_capacity_gpus",
         "Installed GPUs",
-        "GPUs",
         "The GPUs that the node has, healthy or not.",
         Source("kube_node_status_capacity", when=_for_gpus, keep=("resource",)),
+        bookkeeping=True,
     ),
-    _node(
+    define(
         "node_unschedulable",
         "Node cordoned",
-        "",
         "1 while the node takes no new pods.",
         Source("kube_node_spec_unschedulable"),
+        bookkeeping=True,
     ),
-    _node(
+    define(
         "node_ready",
         "Node ready",
-        "",
         "1 while the node's Ready condition is true.",
         Source(
             "kube_node_status_condition",
             when=lambda raw: (raw.labels.get("condition"), raw.labels.get("status")) == ("Ready", "true"),
         ),
-    ),
-    _node(
-        "node_labelled",
-        "Node labels",
-        "",
-        "1 while the node has the Kubernetes labels in its qualifier.",
-        Source("kube_node_labels", relabel=_node_labels, keep=("labels",)),
-    ),
-    Metric(
-        "nodegroup_allocatable_gpus",
-        "nodegroup",
-        "Allocatable GPUs",
-        "GPUs",
-        "The GPUs that the nodegroup offers to pods.",
-        (Source("allocatable_gpu_count"),),
         bookkeeping=True,
     ),
-    Metric(
+    define(
+        "node_labelled",
+        "Node labels",
+        "1 while the node has the Kubernetes labels in its qualifier.",
+        Source("kube_node_labels", relabel=_node_labels, keep=("labels",)),
+        bookkeeping=True,
+    ),
+    define(
+        "nodegroup_allocatable_gpus",
+        "Allocatable GPUs",
+        "The GPUs that the nodegroup offers to pods.",
+        Source("allocatable_gpu_count"),
+        bookkeeping=True,
+    ),
+    define(
         "nodegroup_capacity_gpus",
-        "nodegroup",
         "Installed GPUs",
-        "GPUs",
         "The GPUs that the nodegroup has, healthy or not.",
-        (Source("capacity_gpu_count"),),
+        Source("capacity_gpu_count"),
         bookkeeping=True,
     ),
 )

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from telemetry_assets.catalogue.metric import NAME, Labels, Metric, RawSeries, Source
+from telemetry_assets.catalogue.metric import NAME, Labels, Metric, RawSeries, Source, define
 
 CPU_MODES = ("user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal")
 # Sums and parts of the modes above.
@@ -27,17 +27,13 @@ def _cpu_mode(mode: str) -> Metric:
     def in_mode(raw: RawSeries) -> bool:
         return raw.labels.get("mode") == mode and "cpu" in raw.labels
 
-    return Metric(
+    return define(
         f"hwt_{mode}_percent",
-        "hwt",
         f"CPU {mode}",
-        "%",
         f"The share of a hardware thread's time spent in {mode} mode, whichever process used it.",
-        (
-            Source("node_cpu_seconds_total", scale=100, reading="counter", when=in_mode),
-            _zerosum(mode, "HWT"),
-            *(_unused(name, "HWT") for name in _REPEATED_MODES if mode == "user"),
-        ),
+        Source("node_cpu_seconds_total", scale=100, reading="counter", when=in_mode),
+        _zerosum(mode, "HWT"),
+        *(_unused(name, "HWT") for name in _REPEATED_MODES if mode == "user"),
         # The kernel books time late, so that one interval can hold some of the one before.
         high=200,
         adds="mean",
@@ -46,14 +42,13 @@ def _cpu_mode(mode: str) -> Metric:
 
 def _thread_rate(name: str, label: str, description: str, row: str, *more: Source) -> Metric:
     """CPU time comes in ticks of 10 ms, so that ticks per second are percent of a CPU."""
-    unit = "%" if name.endswith("_percent") else "1/s"
     source = _zerosum(row, "LWP", reading="counter", missing_from=_INEXACT)
-    return Metric(f"lwp_{name}", "lwp", label, unit, description, (source, *more), high=1e9)
+    return define(f"lwp_{name}", label, description, source, *more, high=1e9)
 
 
 def _thread_state(name: str, label: str, description: str, letter: str) -> Metric:
     source = _zerosum("state", "LWP", convert=lambda code: (code == ord(letter)) * 100.0)
-    return Metric(f"lwp_{name}_percent", "lwp", label, "%", description, (source,), high=100, adds="mean")
+    return define(f"lwp_{name}_percent", label, description, source, high=100, adds="mean")
 
 
 METRICS: tuple[Metric, ...] = (
@@ -101,13 +96,12 @@ METRICS: tuple[Metric, ...] = (
     ),
     _thread_state("running", "Running", "100 where the thread was on a CPU or ready for one, else 0.", "R"),
     _thread_state("disk_wait", "Disk wait", "100 where it was in uninterruptible sleep, else 0.", "D"),
-    Metric(
+    define(
         "lwp_processor",
-        "lwp",
         "Last CPU",
-        "",
         "The hardware thread on which a thread last ran.",
-        (_zerosum("processor", "LWP"), _unused("step", "LWP")),
+        _zerosum("processor", "LWP"),
+        _unused("step", "LWP"),
         adds="max",
         bookkeeping=True,
     ),
