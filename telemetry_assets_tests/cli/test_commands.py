@@ -17,6 +17,7 @@ def rows(call, query):
     return json.loads(output)
 
 
+@pytest.mark.slow
 def test_a_run_is_listed_queried_rerun_with_its_settings_and_removed(tmp_path, home, call):
     name = "Zürich 東京 [a]'s *"
     folder = meter(tmp_path / name)

@@ -27,6 +27,7 @@ def pull(home, *arguments):
     return cli.main(["--home", str(home), "pull", *arguments])
 
 
+@pytest.mark.slow
 def test_a_pull_is_run_and_its_token_is_nowhere(tmp_path, url):
     def guarded(request):
         return request.forwarded(url) if request.headers["Authorization"] == "Bearer s3cret" else (401, "")
@@ -44,6 +45,7 @@ def test_a_pull_is_run_and_its_token_is_nowhere(tmp_path, url):
     ]
 
 
+@pytest.mark.slow
 def test_own_queries_are_named_and_replace_the_presets(tmp_path, url, capsys):
     queries = (
         "--query",
@@ -62,6 +64,7 @@ def test_own_queries_are_named_and_replace_the_presets(tmp_path, url, capsys):
     }
 
 
+@pytest.mark.slow
 def test_a_backfill_lands_each_window_once_and_names_the_empty_ones(tmp_path, url, capsys):
     with gateway(lambda request: request.forwarded(url)) as (address, seen):
         (tmp_path / "telemetry.toml").write_text(
@@ -80,6 +83,7 @@ def test_a_backfill_lands_each_window_once_and_names_the_empty_ones(tmp_path, ur
     assert landing.receipt(Home(tmp_path), "prometheus-2025-10-27").complete
 
 
+@pytest.mark.slow
 def test_strict_fails_on_a_partial_reply(tmp_path, url, monkeypatch):
     monkeypatch.setattr(client, "sleep", lambda _: None)
     with gateway(lambda request: (200, request.forwarded(url)[1] | {"isPartial": True})) as (address, _):

@@ -50,6 +50,7 @@ def in_memory(path):
 
 @pytest.mark.skipif(not psutil.LINUX, reason="the diagnosis needs /proc")
 @pytest.mark.parametrize("workload", PROGRAMS)
+@pytest.mark.slow
 def test_real_programs_are_diagnosed_from_what_ctrl_c_leaves(tmp_path, workload):
     if workload == "io_bound" and in_memory(tmp_path):
         pytest.skip("the temporary folder has no disk behind it")
@@ -61,6 +62,7 @@ def test_real_programs_are_diagnosed_from_what_ctrl_c_leaves(tmp_path, workload)
     assert row["predicted"] == workload, row
 
 
+@pytest.mark.slow
 def test_input_output_and_status_pass_through_and_the_diagnosis_is_printed(tmp_path):
     done = support.telemetry(
         tmp_path, "record", "--", "sh", "-c", "cat; echo oops >&2; exit 7", input="hello\n"

@@ -1,6 +1,10 @@
-"""The names that users' programs may rely on. Run this module to add the current ones to the released list."""
+"""The names that the user docs show, which programs may rely on.
+
+Run this module to add the current ones to the released list.
+"""
 
 import inspect
+import re
 from pathlib import Path
 
 import typer
@@ -12,6 +16,7 @@ from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.settings import Settings
 from telemetry_assets.settings.home import HomeSettings
 from telemetry_assets.settings.loading import keys_of
+from telemetry_assets_tests.support import CHECKOUT
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -26,6 +31,13 @@ def _flags(command, called):
         yield from _flags(cli.load_command(name) if called == "telemetry" else subcommand, f"{called} {name}")
 
 
+def _documented():
+    """The words set as code in the user docs. The architecture page is for developers."""
+    pages = [CHECKOUT / "README.md", *(CHECKOUT / "docs").glob("*.md")]
+    text = "".join(page.read_text("utf-8") for page in pages if page.name != "architecture.md")
+    return set(re.findall(r"`(\w+)/?`", text))
+
+
 def surface(home):
     names = set(_flags(typer.main.get_command(cli.app), "telemetry"))
     names |= {
@@ -35,8 +47,12 @@ def surface(home):
     }
     names |= {f"check {check.asset}.{check.name}" for check in CHECKS.values()}
     defs = telemetry_assets.dagster_definitions(home=home)
-    names |= {f"asset {spec.key.to_user_string()}" for spec in defs.resolve_all_asset_specs()}
-    names |= {f"definition {each.name}" for each in (*defs.jobs, *defs.sensors, *defs.schedules)}
+    shown = _documented() | set(TABLES)
+    assets = {spec.key.to_user_string() for spec in defs.resolve_all_asset_specs()}
+    definitions = {each.name for each in (*defs.jobs, *defs.sensors, *defs.schedules)}
+    names |= {f"asset {name}" for name in assets & shown} | {
+        f"definition {name}" for name in definitions & shown
+    }
     names |= {f"metric {metric.name} {metric.unit}".strip() for metric in CATALOGUE.values()}
     names |= {f"setting {key}" for key in keys_of(Settings)} | {
         f"home-setting {key}" for key in keys_of(HomeSettings)

@@ -17,6 +17,8 @@ from telemetry_assets_tests import scraped, support
 from telemetry_assets_tests.gateway import gateway
 from telemetry_assets_tests.scraped import PACKAGE, SERIES, START, T0, TIMES, WALL
 
+pytestmark = pytest.mark.slow
+
 HOUR = Window("hour", START, START + timedelta(hours=1))
 EVERYTHING = Window("all", datetime.fromtimestamp(TIMES[0], UTC), datetime.fromtimestamp(TIMES[-1], UTC))
 

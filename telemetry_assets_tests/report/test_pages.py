@@ -48,6 +48,7 @@ def demo(tmp_path_factory):
     return home
 
 
+@pytest.mark.slow
 def test_the_demo_shows_every_analysis_with_findings(demo):
     coverage, findings, checks = (
         telemetry_assets.table(name, home=demo.root) for name in ("coverage", "findings", "checks")
@@ -60,6 +61,7 @@ def test_the_demo_shows_every_analysis_with_findings(demo):
 
 
 @pytest.mark.parametrize("width", [1280, 390])
+@pytest.mark.slow
 def test_every_demo_page_opens_offline_with_no_error_and_no_empty_chart(demo, browser, width):
     reports = sorted((demo.root / "reports").glob("*/report.html"))
     assert len(reports) == 8
@@ -77,6 +79,7 @@ def test_every_demo_page_opens_offline_with_no_error_and_no_empty_chart(demo, br
         page.close()
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_tables_sort_and_download(tmp_path, browser):
     hosts = ['<img src=x onerror="document.title=1">', '=HYPERLINK("x")', "<a href='x'>link<script>"]
     load = [
@@ -105,6 +108,7 @@ def test_names_stay_text_and_tables_sort_and_download(tmp_path, browser):
         ]
 
 
+@pytest.mark.slow
 def test_the_overview_shows_a_trend_across_windows(tmp_path, home, browser):
     for day, watts in enumerate((200, 210, 400)):
         reply(

@@ -63,6 +63,7 @@ def statuses(ui, headers):
         {"Origin": "https://ui.example"},
     ],
 )
+@pytest.mark.slow
 def test_loopback_and_the_configured_addresses_are_served(ui, headers):
     assert statuses(ui, headers) == [200, 101, 200]
 
@@ -79,15 +80,18 @@ def test_loopback_and_the_configured_addresses_are_served(ui, headers):
         {"Origin": "null"},
     ],
 )
+@pytest.mark.slow
 def test_any_other_host_or_origin_is_refused(ui, headers):
     assert statuses(ui, headers) == [403, 403, 403]
 
 
+@pytest.mark.slow
 def test_a_get_changes_nothing_and_the_reports_port_serves_only_reports(ui):
     assert status(ui.port, "/graphql?query=%6Dutation%7B__typename%7D", {}) == 403
     assert {status(ui.reports, path, {}) for path in ("/graphql", "/../telemetry.toml")} == {404}
 
 
+@pytest.mark.slow
 def test_reloading_the_definitions_reads_the_settings_again(ui):
     def ask(query):
         return requests.post(f"http://127.0.0.1:{ui.port}/graphql", json={"query": query}, timeout=180).text
@@ -99,6 +103,7 @@ def test_reloading_the_definitions_reads_the_settings_again(ui):
     assert "7 3 * * *" in ask(schedules)
 
 
+@pytest.mark.slow
 def test_a_killed_command_leaves_no_server_behind(ui):
     family = psutil.Process(ui.process.pid).children(recursive=True)
     ui.process.kill()

@@ -68,6 +68,7 @@ def test_the_mixed_fleet_shows_all_that_was_planted(mixed):
         ("io_bottleneck", False),
     ],
 )
+@pytest.mark.slow
 def test_each_scenario_is_diagnosed_with_the_faults_on(tmp_path, scenario, objects):
     truth = write(tmp_path, scenario=scenario, seed=100, hours=6, objects=objects, **FAULTS)
     diagnoses = support.analyse(tmp_path, "fleet").table("fleet_diagnosis")
@@ -75,6 +76,7 @@ def test_each_scenario_is_diagnosed_with_the_faults_on(tmp_path, scenario, objec
     assert by_nodegroup(diagnoses, "cause") == truth.causes
 
 
+@pytest.mark.slow
 def test_scores_do_not_depend_on_the_scrape_rate(mixed, tmp_path):
     write(tmp_path, scrape=15, **SMALL)
     fast = by_nodegroup(support.analyse(tmp_path, "fleet").table("fleet_diagnosis"), "imbalance")
@@ -90,6 +92,7 @@ def test_a_seed_gives_the_same_files(mixed, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_the_same_fleet_pulled_from_a_real_prometheus(mixed, tmp_path):
     folder, truth, from_files = mixed
     series = {}
