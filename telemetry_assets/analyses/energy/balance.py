@@ -1,4 +1,4 @@
-"""The balance of a whole experiment, worked out a batch of machines at a time."""
+"""The balance of a whole experiment, computed for one batch of machines at a time."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -6,51 +6,27 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses.energy.coverage import (
-    all_machines,
-    is_sum,
-    trials_at_once,
-    with_energy,
-    with_windows,
-)
-from telemetry_assets.analyses.energy.doubts import (
-    Doubt,
-    identity_doubts,
-    overlap_doubt,
-    trial_doubts,
-    type_doubt,
-    value_doubts,
-    zone_doubt,
-)
+from telemetry_assets.analyses.energy import coverage, jobs
 from telemetry_assets.analyses.energy.idle import idle_power
-from telemetry_assets.analyses.energy.jobs import (
-    job_spans,
-    job_table,
-    own_figures,
-    stay_energy,
-    unmetered_doubts,
-    without_energy,
-)
 from telemetry_assets.analyses.energy.meters import MACHINE
 from telemetry_assets.analyses.energy.nesting import Comparison, Layout, Meter, lay_out
 from telemetry_assets.analyses.energy.pods import pod_energy
 from telemetry_assets.analyses.energy.reconcile import reconcile, reconcile_reported
-from telemetry_assets.analyses.energy.suspects import setting_doubts, spike_doubts, sum_doubts, with_levels
 from telemetry_assets.analyses.energy.tables import JOBS, JOULES_PER_KWH, PODS, RECONCILIATION, TOTALS
 from telemetry_assets.analyses.energy.tariffs import Tariff, find_tariffs, when_priced
+from telemetry_assets.analyses.energy.warnings import (
+    MeterWarning,
+    meter_warnings,
+    unread_warnings,
+    zone_warning,
+)
 from telemetry_assets.analyses.shared.holding import known_sum
 from telemetry_assets.analyses.shared.integrate import segments
 from telemetry_assets.analyses.shared.machines import in_watts
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.schemas.table import UTC_TIME
-from telemetry_assets.signals.clocks import CLOCK, MIXED, clocks_differ, on_one_clock, shared_clock
-from telemetry_assets.signals.completeness import (
-    FILTER_FIX,
-    FILTER_PROBLEM,
-    WHOLE_COVERAGE,
-    filter_needs_zone,
-    missing_files,
-)
+from telemetry_assets.signals.clocks import CLOCK, clocks_differ, on_one_clock, shared_clock
+from telemetry_assets.signals.completeness import WHOLE_COVERAGE, missing_files
 from telemetry_assets.signals.traces import GAP_CADENCES
 from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets.words import listing, percent
@@ -63,20 +39,22 @@ _ALSO_READ = (
 
 @dataclass
 class Balance:
-    """machines: trial, host, seconds, joules and coverage, with a row for each machine, metered or not.
+    """machines: trial, host, seconds, joules and coverage, with one row per machine, metered or not.
 
+    totals: empty if no meter could be read, and then the first warning says why.
     timeline: trial, time, domain and watts, of the counted meters. Empty if their clocks differ.
     missing_files: why the total is partial whatever the coverage of the machines that are known.
     """
 
-    totals: pl.DataFrame
-    machines: pl.DataFrame
-    timeline: pl.DataFrame
-    reconciliation: pl.DataFrame
-    tariffs: list[Tariff]
-    doubts: list[Doubt]
-    trials_at_once: float
-    missing_files: str | None
+    warnings: list[MeterWarning]
+    totals: pl.DataFrame = field(default_factory=TOTALS.empty)
+    machines: pl.DataFrame = field(default_factory=pl.DataFrame)
+    timeline: pl.DataFrame = field(default_factory=pl.DataFrame)
+    reconciliation: pl.DataFrame = field(default_factory=RECONCILIATION.empty)
+    tariffs: list[Tariff] = field(default_factory=list)
+    trials_at_once: float = 1.0
+    missing_files: str | None = None
+    currency: str = ""
     jobs: pl.DataFrame = field(default_factory=JOBS.empty)
     pods: pl.DataFrame = field(default_factory=PODS.empty)
 
@@ -105,14 +83,22 @@ class Balance:
         return bool(self.missing_files) or self.coverage < WHOLE_COVERAGE
 
 
-def strike_balance(experiment: Experiment, series: pl.DataFrame, meters: pl.DataFrame) -> Balance:
+def total_power(timeline: pl.DataFrame, *by: str) -> pl.DataFrame:
+    return timeline.group_by(*by, "time", maintain_order=True).agg(pl.sum("watts")).sort(*by, "time")
+
+
+def ranked(rows: pl.DataFrame, by: str | pl.Expr, *others: str) -> pl.DataFrame:
+    """The `name` and total joules of each group, largest first, with the totals of `others`."""
+    sums = rows.group_by(name=by, maintain_order=True).agg(pl.sum("joules", *others))
+    return sums.sort("joules", "name", descending=True)
+
+
+def compute_balance(experiment: Experiment, series: pl.DataFrame, meters: pl.DataFrame) -> Balance:
     """`series` comes from `machine_series`, and `meters` from `find_meters`."""
-    tariffs, doubts = find_tariffs(experiment, meters)
-    stays, machines = job_spans(experiment), all_machines(experiment, series)
-    meters = with_windows(meters, machines)
-    has_pods = series.select(
-        ((pl.col("kind") == "pod") | (pl.col("quantity") == "gpu_allocated")).any()
-    ).item()
+    tariffs, warnings = find_tariffs(experiment, meters)
+    stays, machines = jobs.job_spans(experiment), coverage.all_machines(experiment, series)
+    meters = coverage.with_windows(meters, machines)
+    has_pods = "pod" in series["kind"] or "gpu_allocated" in series["quantity"]
     pieces: dict[str, list[pl.DataFrame]] = defaultdict(list)
     layouts: list[Layout] = []
     read = pl.col("series").is_in(meters["series"].implode()) | pl.col("quantity").is_in(_ALSO_READ)
@@ -127,67 +113,65 @@ def strike_balance(experiment: Experiment, series: pl.DataFrame, meters: pl.Data
         layouts += arranged.values()
         batch = _with_layouts(batch, list(arranged.values()))
         # Load shows when a meter was at rest, and divides it among pods, only if both are on one clock.
-        timely = on_one_clock(around.filter(read), MACHINE, pl.col("series").is_in(batch["series"].implode()))
-        apart = around.filter(read).join(timely, on="series", how="anti")
-        timely = around.join(apart, on="series", how="anti", maintain_order="left")
-        batch = batch.join(
-            idle_power(experiment, batch, readings, timely), on="series", how="left", maintain_order="left"
+        same_clock = on_one_clock(
+            around.filter(read), MACHINE, pl.col("series").is_in(batch["series"].implode())
         )
+        other_clock = around.filter(read).join(same_clock, on="series", how="anti")
+        same_clock = around.join(other_clock, on="series", how="anti", maintain_order="left")
+        idle = idle_power(experiment, batch, readings, same_clock)
+        batch = batch.join(idle, on="series", how="left", maintain_order="left")
         flows = {"joules": stretches} | {tariff.column: tariff.applied(stretches) for tariff in tariffs}
         pieces["meters"].append(_with_prices(batch, flows))
         pairs = [(*machine, pair) for machine, layout in arranged.items() for pair in layout.comparisons]
         if any(_spans_clocks(pair, clocks) for *_, pair in pairs):
-            doubts.append(zone_doubt("the comparison of some meters with their parts"))
+            warnings.append(zone_warning("the comparison of some meters with their parts"))
             pairs = [(trial, host, pair) for trial, host, pair in pairs if not _spans_clocks(pair, clocks)]
         pieces["reconciliation"].append(reconcile(pairs, stretches))
         pieces["timeline"].append(_timeline(batch.filter("counted"), stretches))
         if stays.height:
-            pieces["stays"].append(stay_energy(stays, batch.filter("counted"), flows))
-        if has_pods and apart.height:
-            doubts.append(zone_doubt("the energy per pod"))
+            pieces["stays"].append(jobs.stay_energy(stays, batch.filter("counted"), flows))
+        if has_pods and other_clock.height:
+            warnings.append(zone_warning("the energy per pod"))
             has_pods = False
         if has_pods:
             pieces["pods"].append(pod_energy(experiment, batch, stretches, around))
 
     measured = pl.concat(pieces["meters"])
-    doubts += _doubts(experiment, measured, layouts, series)
-    if any(doubt.withholds for doubt in doubts):
-        measured = measured.with_columns(
-            counted=False, note=pl.col("note").fill_null("The total is withheld.")
-        )
+    warnings += meter_warnings(experiment, measured, layouts, series)
+    if any(warning.withholds for warning in warnings):
+        note = pl.col("note").fill_null("The total is withheld.")
+        measured = measured.with_columns(counted=False, note=note)
     totals = _totals(measured)
-    timeline = (
-        pl.concat(pieces["timeline"])
-        .group_by("trial", "time", "domain", maintain_order=True)
-        .agg(pl.sum("watts"))
-    )
+    timeline = total_power(pl.concat(pieces["timeline"]), "trial", "domain")
     counted = measured.filter("counted")
     if clocks_differ(counted):
-        doubts.append(zone_doubt("the meters' joint power over time"))
+        warnings.append(zone_warning("the meters' joint power over time"))
         timeline = timeline.clear()
     balance = Balance(
+        list(dict.fromkeys(warnings)),
         totals,
-        with_energy(machines, totals, series),
-        timeline.sort("trial", "domain", "time"),
+        coverage.with_energy(machines, totals, series),
+        timeline,
         pl.concat(pieces["reconciliation"]),
         tariffs,
-        list(dict.fromkeys(doubts)),
-        trials_at_once(counted, experiment.simulated),
+        coverage.trials_at_once(counted, experiment.simulated),
         missing_files(experiment),
+        experiment.settings.energy.currency,
     )
     balance.totals = totals.with_columns(partial=balance.partial)
     if balance.counted.height:
         if stays.height:
-            balance.jobs = job_table(experiment, stays, pl.concat(pieces["stays"]), totals, tariffs)
+            balance.jobs = jobs.job_table(experiment, stays, pl.concat(pieces["stays"]), totals, tariffs)
             met = stays.join(counted.select(*MACHINE, meter=CLOCK), on=MACHINE)
             if len(unmatched := met.filter(CLOCK.ne(pl.col("meter")))["trial"].unique()):
-                balance.jobs = without_energy(balance.jobs, unmatched)
-                balance.doubts.append(zone_doubt("the energy per job"))
-            else:
-                balance.doubts += unmetered_doubts(balance.jobs)
+                balance.jobs = jobs.without_energy(balance.jobs, unmatched)
+                balance.warnings.append(zone_warning("the energy per job"))
+            elif not balance.jobs.drop_nulls("job")["joules"].count():
+                balance.warnings.append(MeterWarning("No meter covers any job.", jobs.MATCHING_JOBS))
         if has_pods and (pods := pl.concat(pieces["pods"]))["pod"].count():
             balance.pods = PODS.conform(pods)
         _check_own_figures(experiment, balance)
+    balance.warnings += unread_warnings(experiment, series)
     return balance
 
 
@@ -196,7 +180,10 @@ def _spans_clocks(pair: Comparison, clocks: dict[int, str]) -> bool:
 
 
 def _load(experiment: Experiment, meters: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The meters, one row for those that continue one another, and their readings in watts."""
+    """The meters, one row for those that continue one another, and their readings in watts.
+
+    Each meter gets its mean `level`, its `peak`, and the median of its readings above zero as `usual`.
+    """
     readings = in_watts(experiment.readings(meters.filter(~pl.col("unclear")), "staleness_seconds"), meters)
     joined = meters.filter(pl.col("joins") != pl.col("series"))
     if joined.height:
@@ -206,7 +193,11 @@ def _load(experiment: Experiment, meters: pl.DataFrame) -> tuple[pl.DataFrame, p
             shared_clock().over("joins"), pl.min("start").over("joins"), pl.max("stop", "max").over("joins")
         )
         meters = meters.filter(pl.col("joins") == pl.col("series"))
-    return with_levels(meters, readings), readings
+    value = pl.col("value")
+    levels = readings.group_by("series").agg(
+        level=value.mean(), peak=value.max(), usual=value.filter(value > 0).median()
+    )
+    return meters.join(levels, on="series", how="left", maintain_order="left"), readings
 
 
 def _measured(meters: pl.DataFrame, stretches: pl.DataFrame) -> pl.DataFrame:
@@ -228,16 +219,15 @@ def _arrange(
     for trial, host, *fields in batch.select(*MACHINE, *Meter._fields).iter_rows():
         on_machine[trial, host].append(Meter(*fields))
     with_node_meters = set(meters.filter(pl.col("kind") == "node")["trial"])
-    named_as_sum = is_sum(pl.col("host"))
+    named_as_sum = coverage.is_sum(pl.col("host"))
     sums = set(meters.filter(named_as_sum & (~named_as_sum).any())["host"])
     layouts = {}
     for (trial, host), own in on_machine.items():
         count_pods = host != UNKNOWN or trial not in with_node_meters
         layouts[trial, host] = lay_out(own, experiment.settings.energy.count, count_pods)
         if host in sums:
-            layouts[trial, host] = Layout(
-                notes={meter.series: "A sum of the other machines." for meter in own}
-            )
+            notes = {meter.series: "A sum of the other machines." for meter in own}
+            layouts[trial, host] = Layout(notes=notes)
     return layouts
 
 
@@ -280,33 +270,8 @@ def _timeline(counted: pl.DataFrame, stretches: pl.DataFrame) -> pl.DataFrame:
     firsts = np.flatnonzero(np.diff(slot, prepend=-2) | np.diff(meter, prepend=-1))
     joules, seconds = (np.add.reduceat(stretches[name].to_numpy(), firsts) for name in ("amount", "seconds"))
     centres = pl.Series(origin[firsts] + slot[firsts] * step[firsts] + step[firsts] // 2).cast(UTC_TIME)
-    return (
-        clocks.select("trial", "domain")[meter[firsts]]
-        .with_columns(time=centres, watts=joules / seconds)
-        .drop_nulls("trial")
-        .group_by("trial", "domain", "time", maintain_order=True)
-        .agg(pl.sum("watts"))
-    )
-
-
-def _doubts(
-    experiment: Experiment, meters: pl.DataFrame, layouts: list[Layout], series: pl.DataFrame
-) -> list[Doubt]:
-    doubts = value_doubts(experiment, meters) + spike_doubts(meters) + sum_doubts(meters)
-    doubts += setting_doubts(experiment.settings.energy, meters, layouts)
-    if mixed := meters.filter("counted", CLOCK.eq(MIXED))["entity"].unique().sort().to_list():
-        doubts.append(zone_doubt(f"the energy of {listing(mixed)}", withholds=True))
-    if filter_needs_zone(experiment.settings, meters):
-        doubts.append(Doubt(FILTER_PROBLEM, FILTER_FIX, withholds=True))
-    if untyped := sorted({meter.source for layout in layouts for meter in layout.untyped}):
-        doubts.append(type_doubt(untyped))
-    if overlapping := {
-        m.metric if "{" in m.metric else m.source for layout in layouts for m in layout.overlapping
-    }:
-        doubts.append(overlap_doubt(sorted(overlapping)))
-    if not experiment.settings.energy.count:
-        doubts += identity_doubts(meters.filter("counted"), series)
-    return doubts + trial_doubts(meters.filter("counted"), experiment.simulated)
+    slots = clocks.select("trial", "domain")[meter[firsts]].with_columns(time=centres, watts=joules / seconds)
+    return total_power(slots.drop_nulls("trial"), "trial", "domain")
 
 
 def _totals(meters: pl.DataFrame) -> pl.DataFrame:
@@ -335,20 +300,19 @@ def _totals(meters: pl.DataFrame) -> pl.DataFrame:
 
 
 def _check_own_figures(experiment: Experiment, balance: Balance) -> None:
-    told = experiment.settings.energy.reported_joules
+    configured = experiment.settings.energy.reported_joules
     trials = balance.machines.group_by("trial").agg(
         pl.sum("joules"), pl.mean("coverage"), pl.first("seconds")
     )
     trials = trials.with_columns(
         subject="trial " + pl.col("trial"),
-        reported_joules=pl.col("trial").replace_strict(told, default=None, return_dtype=pl.Float64),
+        reported_joules=pl.col("trial").replace_strict(configured, default=None, return_dtype=pl.Float64),
     )
-    figures = pl.concat([trials, own_figures(balance.jobs)], how="diagonal")
+    figures = pl.concat([trials, jobs.own_figures(balance.jobs)], how="diagonal")
     balance.reconciliation = RECONCILIATION.conform(
         pl.concat([balance.reconciliation, reconcile_reported(figures)])
     )
-    if strangers := sorted(set(told) - {*trials["trial"], *balance.jobs["job"]}):
-        problem = f"`energy.reported_joules` names {listing(strangers)}, which is no job or trial here."
-        balance.doubts.append(
-            Doubt(problem, f"Use a job's id, or a trial such as {trials['trial'].min()!s}.")
-        )
+    if unmatched := sorted(set(configured) - {*trials["trial"], *balance.jobs["job"]}):
+        problem = f"`energy.reported_joules` names {listing(unmatched)}, which is no job or trial here."
+        fix = f"Use a job's id, or a trial such as {trials['trial'].min()!s}."
+        balance.warnings.append(MeterWarning(problem, fix))

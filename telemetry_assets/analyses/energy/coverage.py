@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from telemetry_assets.analyses.energy.doubts import has_real_clock
 from telemetry_assets.analyses.energy.meters import MACHINE
 from telemetry_assets.analyses.shared.machines import by_machine
 from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.schemas.table import NOMINAL_START
 from telemetry_assets.signals.clocks import seconds_between
 from telemetry_assets.signals.completeness import trial_lengths
 from telemetry_assets.signals.traces import SECOND
@@ -31,7 +31,7 @@ def all_machines(experiment: Experiment, series: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_windows(meters: pl.DataFrame, machines: pl.DataFrame) -> pl.DataFrame:
-    """Add the time that each meter should cover. Scrapes are out of step, so a cadence at each end is forgiven."""
+    """Add the time that each meter should cover. Scrapes are out of step, so one cadence at each end is allowed."""
     life, cadence = seconds_between(pl.col("start"), pl.col("stop")), pl.col("cadence_seconds").fill_null(0)
     whole = (pl.col("kind") == "pod") | (pl.col("seconds") - life <= 2 * cadence)
     step = pl.max_horizontal(pl.col("observed_seconds") / _TIMELINE_POINTS, cadence.max().over("trial"), 1e-3)
@@ -41,6 +41,11 @@ def with_windows(meters: pl.DataFrame, machines: pl.DataFrame) -> pl.DataFrame:
         .otherwise("seconds"),
         timeline_step=(step * SECOND).cast(pl.Int64),
     )
+
+
+def has_real_clock(simulated: bool) -> pl.Expr:
+    """Whether a `start` says when a trial really ran, and so which trials ran side by side."""
+    return (pl.col("start").dt.year() > NOMINAL_START.year) & (not simulated)
 
 
 def trials_at_once(counted: pl.DataFrame, simulated: bool) -> float:

@@ -1,12 +1,14 @@
-"""What the balance has to say: findings, checks and headline measures."""
+"""The findings, checks and measures of the energy balance."""
+
+from collections.abc import Iterator
 
 import polars as pl
 
-from telemetry_assets.analyses.energy.balance import Balance
+from telemetry_assets.analyses.energy.balance import Balance, ranked, total_power
 from telemetry_assets.analyses.energy.nesting import KNOWN_DOMAINS
 from telemetry_assets.analyses.energy.reconcile import exceeding
 from telemetry_assets.analyses.energy.tables import BALANCE, COVERAGE, JOULES_PER_KWH, METERS
-from telemetry_assets.analyses.shared.base import Finding, Measure
+from telemetry_assets.analyses.shared.base import Conclusions, Finding, Measure
 from telemetry_assets.analyses.shared.statistics import mean_estimate
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.schemas.checks import CheckResult
@@ -16,6 +18,11 @@ from telemetry_assets.words import amount, count, energy, figure, listing, perce
 
 _NOTABLE_IDLE_SHARE = 0.25
 _NOTABLE_SHARE = 0.05
+_IDLE_SOURCES = {
+    "exporter": "the exporter's idle mode",
+    "setting": "energy.idle_watts",
+    "rest": "readings at rest",
+}
 
 
 def carbon(grams: float) -> str:
@@ -46,76 +53,68 @@ def reach(balance: Balance) -> str:
     )
 
 
-def domain_shares(balance: Balance) -> str:
-    domains = (
-        balance.counted.group_by("domain", maintain_order=True)
-        .agg(pl.sum("joules"))
-        .sort("joules", "domain", descending=True)
-    )
-    if domains.height == 1 or not balance.joules:
-        return listing(domains["domain"].to_list())
+def _domain_shares(balance: Balance) -> str:
+    domains = ranked(balance.counted, "domain")
+    if domains.height == 1:
+        return domains["name"][0]
     return listing([f"{name} {percent(joules / balance.joules)}" for name, joules in domains.rows()], 4)
 
 
-def findings(balance: Balance) -> list[Finding]:
-    if blocking := [doubt for doubt in balance.doubts if doubt.withholds]:
+def conclude(balance: Balance) -> Conclusions:
+    if balance.totals.is_empty():
+        reason = str(balance.warnings[0])
+        return Conclusions(checks=[METERS.failed(reason)], limits=reason)
+    if blocking := [warning for warning in balance.warnings if warning.withholds]:
         message = f"No energy total is given. {blocking[0].problem}"
-        evidence = " ".join(doubt.problem for doubt in blocking)
-        advice = " ".join(doubt.cure for doubt in blocking)
-        return [Finding("energy_withheld", "warning", "total", message, advice, evidence)]
+        evidence = " ".join(warning.problem for warning in blocking)
+        advice = " ".join(warning.fix for warning in blocking)
+        withheld = Finding("energy_withheld", "warning", "total", message, advice, evidence)
+        return Conclusions(
+            [withheld], checks=_checks(balance), limits=f"The total is withheld. {blocking[0]}"
+        )
+    if not balance.totals["joules"].count():
+        reason = "Energy needs at least two readings of a meter, close enough in time to be bridged."
+        return Conclusions(checks=_checks(balance), limits=reason)
+    found, limits = [], []
+    if zones := [warning.problem for warning in balance.warnings if warning.fix == SET_TIMEZONE]:
+        found.append(Finding("timezone_needed", "warning", "clocks", zones[0], SET_TIMEZONE, " ".join(zones)))
+        limits += [*zones, SET_TIMEZONE]
+    if balance.partial and not balance.missing_files:
+        limits.append(_shortfall(balance))
     if not balance.joules:
-        return []
-    found = (_needs_zone(balance), _total(balance), _idle(balance), _without_job(balance), _greener(balance))
-    return list(filter(None, found))
+        return Conclusions(checks=_checks(balance), limits=" ".join(limits) or None)
+    found += filter(None, (_total(balance), _idle(balance), _without_job(balance), _greener(balance)))
+    return Conclusions(found, _measures(balance), _checks(balance), " ".join(limits) or None)
 
 
-def _needs_zone(balance: Balance) -> Finding | None:
-    if not (problems := [doubt.problem for doubt in balance.doubts if doubt.cure == SET_TIMEZONE]):
-        return None
-    return Finding("timezone_needed", "warning", "clocks", problems[0], SET_TIMEZONE, " ".join(problems))
-
-
-def shortfall(balance: Balance) -> str:
+def _shortfall(balance: Balance) -> str:
     """Why a total is partial."""
     return balance.missing_files or f"The meters cover {balance.coverage_in_words} of the machines' time."
 
 
 def _total(balance: Balance) -> Finding:
-    evidence = (
-        f"Counted: {domain_shares(balance)}, covering {balance.coverage_in_words} of the machines' time."
-    )
+    covered = balance.coverage_in_words
+    evidence = f"Counted: {_domain_shares(balance)}, covering {covered} of the machines' time."
     if balance.missing_files:
-        return Finding(
-            "energy_partial",
-            "warning",
-            "total",
+        message = (
             f"The whole energy is unknown. {balance.missing_files} The part that was read, from "
-            f"{reach(balance)}, comes to {energy(balance.joules)}.",
-            "Fix or copy these files again to get a total. Move out any that are not readings.",
-            evidence,
-            chart="consumers",
+            f"{reach(balance)}, comes to {energy(balance.joules)}."
         )
+        advice = "Fix or copy these files again to get a total. Move out any that are not readings."
+        return Finding("energy_partial", "warning", "total", message, advice, evidence, chart="consumers")
     if balance.partial:
-        return Finding(
-            "energy_partial",
-            "info",
-            "total",
-            f"The whole energy is unknown: meters on {reach(balance)} cover {balance.coverage_in_words} of all "
-            f"machine-time. That part comes to {energy(balance.joules)}.",
-            "Export the power readings of every machine for the whole period to get a total.",
-            evidence,
-            chart="consumers",
+        message = (
+            f"The whole energy is unknown: meters on {reach(balance)} cover {covered} of all "
+            f"machine-time. That part comes to {energy(balance.joules)}."
         )
+        advice = "Export the power readings of every machine for the whole period to get a total."
+        return Finding("energy_partial", "info", "total", message, advice, evidence, chart="consumers")
     whole = balance.counted["domain"].is_in(("wall", "platform")).all()
-    top = (
-        balance.counted.group_by("entity", maintain_order=True)
-        .agg(pl.sum("joules"))
-        .sort("joules", "entity", descending=True)
-    )
+    top = ranked(balance.counted, "entity")
     if not whole:
         advice = "For the energy of whole machines, add their IPMI, Redfish or wall readings."
     elif top.height > 1:
-        advice = f"Look for savings first on {top['entity'][0]}, which drew {percent(top['joules'][0] / balance.joules)}."
+        advice = f"Look for savings first on {top['name'][0]}, which drew {percent(top['joules'][0] / balance.joules)}."
     else:
         advice = "Set energy.price_per_kwh and energy.carbon_grams_per_kwh to see its cost and carbon."
         if balance.tariffs:
@@ -131,15 +130,7 @@ def _total(balance: Balance) -> Finding:
         f"{who} used {energy(balance.joules)}{f' ({carbon(grams)})' if grams else ''}"
         f"{'' if whole else f' on {meters}'}, at {amount(mean_watts(balance), 'W')} {average}."
     )
-    return Finding(
-        "energy_total",
-        "info",
-        "total",
-        message,
-        advice,
-        evidence,
-        chart="power" if balance.timeline.height else None,
-    )
+    return Finding("energy_total", "info", "total", message, advice, evidence, chart="power")
 
 
 def _idle(balance: Balance) -> Finding | None:
@@ -148,19 +139,14 @@ def _idle(balance: Balance) -> Finding | None:
     if balance.partial or joules < _NOTABLE_IDLE_SHARE * balance.joules:
         return None
     typical = known.select(pl.median("idle_watts")).item()
-    basis = {
-        "exporter": "the exporter's idle mode",
-        "setting": "energy.idle_watts",
-        "rest": "readings at rest",
-    }
     return Finding(
         "idle_energy",
         "info",
         "idle power",
         f"{percent(joules / balance.joules)} of the energy ({energy(joules)}) is idle power, which flows with "
-        f"or without work: typically {amount(typical, 'W')} a meter.",
+        f"or without work: typically {amount(typical, 'W')} per meter.",
         "Only fewer powered hours lower this part: pack the work more tightly and switch off or suspend what is free.",
-        f"Idle power from {listing([basis[name] for name in sorted(set(known['idle_basis']))])}, "
+        f"Idle power from {listing([_IDLE_SOURCES[name] for name in sorted(set(known['idle_basis']))])}, "
         f"on {count(known.height, 'meter')}.",
         cost=joules / JOULES_PER_KWH,
         cost_unit="kWh",
@@ -212,54 +198,47 @@ def _greener(balance: Balance) -> Finding | None:
     )
 
 
-def checks(balance: Balance) -> list[CheckResult]:
+def _checks(balance: Balance) -> Iterator[CheckResult]:
     excess = [
         f"{row['subject']}: {row['parts']} exceed {row['whole']} by {figure(-row['remainder_percent'])}%"
         for row in exceeding(balance.reconciliation).iter_rows(named=True)
     ]
     compared = count(balance.reconciliation.height, "comparison")
-    doubts = " ".join(f"{doubt.problem} {doubt.cure}" for doubt in balance.doubts)
+    if excess:
+        yield BALANCE.failed(
+            f"In {len(excess):,} of {compared} the parts exceed the whole. {excess[0]}.", excess
+        )
+    elif balance.reconciliation.height:
+        yield BALANCE.passed(f"No parts exceed their whole in {compared}.")
+    yield METERS.failed(" ".join(map(str, balance.warnings))) if balance.warnings else METERS.passed()
+    if balance.counted.is_empty():
+        return
     covered = (
         f"The counted meters, on {reach(balance)}, cover {balance.coverage_in_words} of all machine-time."
     )
     short = balance.machines.filter(pl.col("coverage") < WHOLE_COVERAGE)["host"].unique(maintain_order=True)
-    if balance.counted.is_empty():
-        coverage = COVERAGE.passed("No total is given.")
-    elif balance.missing_files:
-        coverage = COVERAGE.failed(f"The total is partial. {balance.missing_files}")
+    if balance.missing_files:
+        yield COVERAGE.failed(f"The total is partial. {balance.missing_files}")
     elif balance.partial:
-        coverage = COVERAGE.failed(f"{covered} The rest is left out, not taken as zero.", short.to_list())
+        yield COVERAGE.failed(f"{covered} The rest is left out, not taken as zero.", short.to_list())
     else:
-        coverage = COVERAGE.passed(covered)
-    return [
-        BALANCE.failed(f"In {len(excess):,} of {compared} the parts pass the whole. {excess[0]}.", excess)
-        if excess
-        else BALANCE.passed(f"No parts pass their whole in {compared}."),
-        METERS.failed(doubts) if doubts else METERS.passed(),
-        coverage,
-    ]
+        yield COVERAGE.passed(covered)
 
 
-def measures(balance: Balance) -> list[Measure]:
-    if not balance.joules:
-        return []
-    found = [
-        Measure("energy_coverage_percent", "Energy coverage", 100 * balance.coverage, "%", better="higher")
-    ]
+def _measures(balance: Balance) -> list[Measure]:
+    covered = 100 * balance.coverage
+    found = [Measure("energy_coverage_percent", "Energy coverage", covered, "%", better="higher")]
     if balance.partial:
         name, label = "partial_energy_joules", "Energy in the covered part"
-        part = Measure(name, label, balance.joules, "J", partial_reason=shortfall(balance))
+        part = Measure(name, label, balance.joules, "J", partial_reason=_shortfall(balance))
         # A missing file may hold any number of machines, so the share that is covered is unknown.
         return [part] if balance.missing_files else [*found, part]
     # The trials' sums are taken as independent, and each is as uncertain as its mean power.
     variance, independent = 0.0, 0.0
-    joules = dict(balance.counted.group_by("trial", maintain_order=True).agg(pl.sum("joules")).rows())
-    power = (
-        balance.timeline.group_by("trial", "time", maintain_order=True)
-        .agg(pl.sum("watts"))
-        .sort("trial", "time")
-    )
-    for (trial,), points in power.partition_by("trial", as_dict=True).items():
+    joules = dict(ranked(balance.counted, "trial").rows())
+    for (trial,), points in (
+        total_power(balance.timeline, "trial").partition_by("trial", as_dict=True).items()
+    ):
         estimate = mean_estimate(points["watts"].to_numpy())
         if estimate.mean and estimate.standard_error is not None:
             variance += (joules[trial] * estimate.standard_error / estimate.mean) ** 2

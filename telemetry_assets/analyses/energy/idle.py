@@ -20,8 +20,8 @@ def idle_setting(settings: EnergySettings) -> pl.Expr:
     return pl.col("domain").replace_strict(settings.idle_watts, default=None, return_dtype=pl.Float64)
 
 
-def idle_setting_fits(told: pl.Expr) -> pl.Expr:
-    return told <= _MAX_IDLE_OVER_MEAN * pl.col("level")
+def idle_setting_fits(configured: pl.Expr) -> pl.Expr:
+    return configured <= _MAX_IDLE_OVER_MEAN * pl.col("level")
 
 
 def idle_power(
@@ -37,23 +37,21 @@ def idle_power(
         .agg(lowest=value.filter(value <= ceiling).median(), working=value.mean(), readings=pl.len())
         .filter(pl.col("readings") >= _MIN_READINGS)
     )
-    told = idle_setting(experiment.settings.energy)
-    told = pl.when(idle_setting_fits(told)).then(told)
+    configured = idle_setting(experiment.settings.energy)
+    configured = pl.when(idle_setting_fits(configured)).then(configured)
+    basis = pl.coalesce(
+        pl.when(configured.is_not_null()).then(pl.lit("setting")),
+        pl.when(pl.col("exported").is_not_null()).then(pl.lit("exporter")),
+        pl.when(pl.col("lowest").is_not_null() & pl.col("rests")).then(pl.lit("rest")),
+        pl.when(pl.col("lowest").is_not_null()).then(pl.lit("floor")),
+    )
+    watts = pl.coalesce(configured, "exported", pl.col("lowest").clip(upper_bound=pl.col("working")))
     hardware = meters.filter(pl.col("kind") != "pod", pl.col("domain") != "application")
     return (
         hardware.join(lowest, on="series", how="left")
         .join(_exported(experiment, series), on=("trial", "host", "domain"), how="left")
         .join(_seen_at_rest(experiment, hardware, series), on="series", how="left")
-        .select(
-            "series",
-            idle_watts=pl.coalesce(told, "exported", pl.col("lowest").clip(upper_bound=pl.col("working"))),
-            idle_basis=pl.coalesce(
-                pl.when(told.is_not_null()).then(pl.lit("setting")),
-                pl.when(pl.col("exported").is_not_null()).then(pl.lit("exporter")),
-                pl.when(pl.col("lowest").is_not_null() & pl.col("rests")).then(pl.lit("rest")),
-                pl.when(pl.col("lowest").is_not_null()).then(pl.lit("floor")),
-            ),
-        )
+        .select("series", idle_watts=watts, idle_basis=basis)
     )
 
 

@@ -5,7 +5,6 @@ from datetime import timedelta
 
 import polars as pl
 
-from telemetry_assets.analyses.energy.doubts import Doubt
 from telemetry_assets.analyses.energy.meters import MACHINE
 from telemetry_assets.analyses.energy.tables import JOBS, JOULES_PER_KWH
 from telemetry_assets.analyses.energy.tariffs import Tariff, when_priced, with_greenest_start
@@ -21,7 +20,7 @@ MATCHING_JOBS = (
 
 
 def job_spans(experiment: Experiment) -> pl.DataFrame:
-    """A row for each stay of a job on a machine, with the CPUs and GPUs that it holds there."""
+    """One row per stay of a job on a machine, with the CPUs and GPUs that it holds there."""
     spans = experiment.scan("spans").filter(pl.col("kind") == "job", pl.col("seconds") > 0).collect()
     facts = {
         name: pl.col("labels").str.json_path_match(f"$.{name}").cast(pl.Float64, strict=False)
@@ -40,18 +39,11 @@ def stay_energy(
     cpus, gpus = pl.col("cpus"), pl.col("gpus")
     by_cpus = pl.when((cpus.fill_null(0) > 0).all().over(MACHINE)).then(cpus).otherwise(1.0)
     by_gpus = pl.when((gpus > 0).any().over(MACHINE)).then(gpus.fill_null(0)).otherwise(by_cpus)
+    weight = pl.when(pl.col("domain").is_in(("gpu", "accelerator"))).then("by_gpus").otherwise("by_cpus")
     claims = (
         stays.with_columns(by_cpus=by_cpus, by_gpus=by_gpus)
         .join(counted.select(*MACHINE, "series", "domain"), on=MACHINE)
-        .select(
-            "stay",
-            "series",
-            "start",
-            "stop",
-            weight=pl.when(pl.col("domain").is_in(("gpu", "accelerator")))
-            .then("by_gpus")
-            .otherwise("by_cpus"),
-        )
+        .select("stay", "series", "start", "stop", weight=weight)
     )
     slots = _slots(claims)
     running = {"shared": (pl.col("claimants") > 1).cast(pl.Float64)}
@@ -111,7 +103,7 @@ def job_table(
     """`job_energy`, from every stay, the `stay_energy` of those on metered machines, and `energy_totals`."""
     settings, priced = experiment.settings.energy, [tariff.column for tariff in tariffs]
     covered = pl.sum("joules_seconds")
-    told = pl.col("job").replace_strict(settings.reported_joules, default=None, return_dtype=pl.Float64)
+    configured = pl.col("job").replace_strict(settings.reported_joules, default=None, return_dtype=pl.Float64)
     jobs = (
         stays.join(energy, on="stay", how="left", maintain_order="left")
         .group_by("trial", "job", maintain_order=True)
@@ -128,21 +120,15 @@ def job_table(
         )
         .with_columns(
             *(pl.when(pl.col("joules").is_not_null()).then(name) for name in priced),
-            reported_joules=pl.coalesce(told, "reported_joules"),
+            reported_joules=pl.coalesce(configured, "reported_joules"),
         )
     )
     for tariff in tariffs:
         if tariff.column == "carbon_grams" and tariff.steps is not None:
             jobs = with_greenest_start(jobs, tariff.steps, timedelta(seconds=settings.shift_window))
     amounts = ("joules", *priced)
-    trials = (
-        totals.filter("counted")
-        .group_by("trial")
-        .agg(
-            pl.when(pl.col(name).is_not_null().all() | (name == "joules")).then(pl.sum(name))
-            for name in amounts
-        )
-    )
+    known = (pl.when(pl.col(name).is_not_null().all()).then(pl.sum(name)) for name in priced)
+    trials = totals.filter("counted").group_by("trial").agg(pl.sum("joules"), *known)
     rest = trials.join(
         jobs.group_by("trial", maintain_order=True).agg(pl.sum(*amounts)), on="trial", suffix="_of_jobs"
     ).select("trial", *((pl.col(name) - pl.col(f"{name}_of_jobs")).round(6) + 0.0 for name in amounts))
@@ -154,13 +140,6 @@ def without_energy(jobs: pl.DataFrame, trials: pl.Series) -> pl.DataFrame:
     """`job_energy`, with all that comes from the meters left empty in some trials."""
     metered = ("joules", "kwh", "coverage", "carbon_grams", "cost", "greenest_start", "carbon_saving_grams")
     return jobs.with_columns(pl.when(~pl.col("trial").is_in(trials.implode())).then(name) for name in metered)
-
-
-def unmetered_doubts(jobs: pl.DataFrame) -> list[Doubt]:
-    """Some jobs of a cluster lie outside its meters. When all do, the two do not match."""
-    if jobs.drop_nulls("job")["joules"].count():
-        return []
-    return [Doubt("No meter covers any job.", MATCHING_JOBS)]
 
 
 def own_figures(jobs: pl.DataFrame) -> pl.DataFrame:

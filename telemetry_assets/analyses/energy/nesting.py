@@ -55,7 +55,7 @@ class Comparison(NamedTuple):
 
 @dataclass
 class Layout:
-    """One machine's meters. `notes` says why each that is not counted is not.
+    """One machine's meters. `notes` gives the reason for each meter that is not counted.
 
     `matched` has the entries of `energy.count` that name a meter here, and `nested` what they count twice.
     """
@@ -191,8 +191,8 @@ def _nested(counted: Sequence[Meter]) -> Iterator[str]:
                 yield f"{domain} in {outer}"
 
 
-def lay_out(meters: Sequence[Meter], told: Sequence[str], count_pods: bool) -> Layout:
-    """Arrange one machine's meters. `told` is the setting `energy.count`."""
+def lay_out(meters: Sequence[Meter], configured: Sequence[str], count_pods: bool) -> Layout:
+    """Arrange one machine's meters. `configured` is the setting `energy.count`."""
     layout = Layout()
     meters = _under_one_name(meters, layout)
     live = [meter for meter in meters if meter.max > 0] or list(meters)
@@ -208,14 +208,19 @@ def lay_out(meters: Sequence[Meter], told: Sequence[str], count_pods: bool) -> L
     layout.leave_out(layout.pod_meters, "A share of its machine's energy.")
     if unplaced := [meter for meter in live if not meter.placed]:
         _settle_unplaced(unplaced, layout)
-    if told:
-        layout.counted = [meter for meter in meters if not meter.unclear and _is_named(meter, told, hardware)]
-        layout.overlapping, layout.untyped = [], [m for m in layout.untyped if _is_named(m, told, hardware)]
+    if configured:
+        layout.counted = [
+            meter for meter in meters if not meter.unclear and _is_named(meter, configured, hardware)
+        ]
+        layout.overlapping, layout.untyped = (
+            [],
+            [m for m in layout.untyped if _is_named(m, configured, hardware)],
+        )
         layout.leave_out(meters, "Not in energy.count.")
-        layout.matched = [name for name in told if any(_is_named(m, [name], hardware) for m in meters)]
+        layout.matched = [name for name in configured if any(_is_named(m, [name], hardware) for m in meters)]
         layout.nested = list(_nested(layout.counted))
     layout.comparisons = list(_comparisons(hardware, pods, own, layout.counted))
-    if not told and count_pods and pods and all(meter.kind == "gpu" for meter in layout.counted):
+    if not configured and count_pods and pods and all(meter.kind == "gpu" for meter in layout.counted):
         repeats = ("total", "platform", "gpu") if layout.counted else ()
         layout.counted += _outermost(
             {d: parts for d, parts in pods.items() if d not in repeats}, None, layout
@@ -225,11 +230,11 @@ def lay_out(meters: Sequence[Meter], told: Sequence[str], count_pods: bool) -> L
     return layout
 
 
-def _is_named(meter: Meter, told: Sequence[str], hardware: Domains) -> bool:
+def _is_named(meter: Meter, configured: Sequence[str], hardware: Domains) -> bool:
     """A bare domain means the machine's meter of it, and the pods' only where the machine has none."""
     names = [meter.source, meter.metric, *([] if meter.kind == "pod" and hardware else [meter.domain])]
     return any(
         name.casefold() == wanted.casefold() or fnmatchcase(name.casefold(), wanted.casefold())
         for name in names
-        for wanted in told
+        for wanted in configured
     )

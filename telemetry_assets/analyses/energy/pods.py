@@ -75,14 +75,8 @@ def _claims(
     )
     hardware = meters.filter("counted", pl.col("kind") == "node")
     on_host = cpu.join(exported, on=MACHINE, how="anti").join(hardware, on=MACHINE, how="semi")
-    return pl.concat(
-        [
-            on_host.with_columns(pool=pl.lit(_HOST_POOL)),
-            holders.join(gpus, on=(*MACHINE, "pool"), how="semi"),
-            replicas,
-        ],
-        how="diagonal",
-    )
+    on_gpus = holders.join(gpus, on=(*MACHINE, "pool"), how="semi")
+    return pl.concat([on_host.with_columns(pool=pl.lit(_HOST_POOL)), on_gpus, replicas], how="diagonal")
 
 
 def _divided(
@@ -111,12 +105,8 @@ def _divided(
     ]
     busy = pl.concat(core_seconds).group_by(*MACHINE, "slot").agg(busy=pl.max("amount"))
     # Work outside the pods, and time in which no pod held a GPU, keep their part unattributed.
-    least = (
-        pl.when(pl.col("pool") == _HOST_POOL)
-        .then("busy")
-        .when(pl.col("basis") == "gpu")
-        .then("metered_seconds")
-    )
+    on_host, on_gpu = pl.col("pool") == _HOST_POOL, pl.col("basis") == "gpu"
+    least = pl.when(on_host).then("busy").when(on_gpu).then("metered_seconds")
     all_use = pl.max_horizontal(pl.sum("amount").over(_SLOT), least)
     return (
         use.filter(pl.col("amount") > 0)
@@ -140,16 +130,10 @@ def _by_slot(series: pl.DataFrame, clocks: pl.DataFrame, stretches: pl.DataFrame
         for edge in ("start", "stop")
     )
     start = pl.col("origin") + (pl.col("slot") * pl.col("width")).cast(pl.Duration("us"))
+    slots = pl.int_ranges(first.clip(0), last.clip(-1, _MAX_SLOTS + 1) + 1)
     windows = (
         series.join(clocks, on=MACHINE)
-        .select(
-            *MACHINE,
-            "series",
-            *keep,
-            "origin",
-            "width",
-            slot=pl.int_ranges(first.clip(0), last.clip(-1, _MAX_SLOTS + 1) + 1),
-        )
+        .select(*MACHINE, "series", *keep, "origin", "width", slot=slots)
         .explode("slot")
         .drop_nulls("slot")
         .with_columns(start=start, stop=start + pl.col("width").cast(pl.Duration("us")))

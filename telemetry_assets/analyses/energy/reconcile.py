@@ -30,11 +30,11 @@ def reconcile(comparisons: list[Located], stretches: pl.DataFrame) -> pl.DataFra
         orient="row",
     )
     lives = stretches.group_by("series").agg(
-        born=pl.min("start"), died=pl.max("stop"), step=pl.median("seconds")
+        first_seen=pl.min("start"), last_seen=pl.max("stop"), step=pl.median("seconds")
     )
     members = members.join(lives, on="series", how="left")
     windows = members.join(_blocks(members, stretches), on="comparison").filter(
-        pl.col("needed") | ((pl.col("born") < pl.col("stop")) & (pl.col("died") > pl.col("start")))
+        pl.col("needed") | ((pl.col("first_seen") < pl.col("stop")) & (pl.col("last_seen") > pl.col("start")))
     )
     seconds, amount = seconds_between(pl.col("start"), pl.col("stop")), pl.col("amount")
     covered = ~pl.col("needed") | (pl.col("covered_seconds") >= _FULLY_COVERED * seconds)
@@ -50,14 +50,9 @@ def reconcile(comparisons: list[Located], stretches: pl.DataFrame) -> pl.DataFra
         .group_by("comparison", maintain_order=True)
         .agg(pl.col("whole_joules", "parts_joules", "seconds").sum())
     )
-    names = pl.DataFrame(
-        [
-            (number, trial, host, pair.whole, pair.parts)
-            for number, (trial, host, pair) in enumerate(comparisons)
-        ],
-        schema=["comparison", "trial", "subject", "whole", "parts"],
-        orient="row",
-    )
+    listed = [(trial, host, pair.whole, pair.parts) for trial, host, pair in comparisons]
+    names = pl.DataFrame(listed, ["trial", "subject", "whole", "parts"], orient="row")
+    names = names.with_columns(comparison=pl.int_range(pl.len()))
     return _with_remainder(names.join(sums, on="comparison").filter(pl.col("whole_joules") > 0))
 
 
@@ -98,15 +93,12 @@ def reconcile_reported(figures: pl.DataFrame) -> pl.DataFrame:
 
 def _with_remainder(rows: pl.DataFrame) -> pl.DataFrame:
     remainder = pl.col("whole_joules") - pl.col("parts_joules")
-    return RECONCILIATION.conform(
-        rows.with_columns(
-            remainder_joules=remainder, remainder_percent=100 * remainder / pl.col("whole_joules")
-        )
-    )
+    percent = 100 * remainder / pl.col("whole_joules")
+    return RECONCILIATION.conform(rows.with_columns(remainder_joules=remainder, remainder_percent=percent))
 
 
 def exceeding(reconciliation: pl.DataFrame) -> pl.DataFrame:
-    """The comparisons in which the parts pass the whole by more than meters may differ, worst first."""
+    """The comparisons in which the parts exceed the whole by more than meters may differ, worst first."""
     return reconciliation.filter(pl.col("remainder_percent") < -100 * TOLERANCE).sort(
         "remainder_percent", maintain_order=True
     )

@@ -4,30 +4,38 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from telemetry_assets.analyses.energy.balance import Balance
+from telemetry_assets.analyses.energy.balance import Balance, ranked, total_power
 from telemetry_assets.analyses.energy.findings import carbon, complete_sum, mean_watts, reach
 from telemetry_assets.analyses.energy.jobs import MATCHING_JOBS
 from telemetry_assets.analyses.energy.tables import JOULES_PER_KWH
 from telemetry_assets.analyses.shared import charts
-from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Stats, Text, rows
+from telemetry_assets.analyses.shared.blocks import (
+    Block,
+    Chart,
+    Figure,
+    Heading,
+    Stats,
+    Text,
+    rows,
+    trial_header,
+)
 from telemetry_assets.words import amount, count, duration, energy, figure, listing, percent
 
 _MAX_BARS = 15
-_TELLING_BOUND = 0.5
+_MAX_USEFUL_BOUND = 0.5
 _NOTABLE_BRIDGED_SHARE = 0.01
 
 
-def section(balance: Balance, currency: str, unit_assumed: bool) -> Iterator[Block]:
-    yield _stats(balance, currency)
-    yield from (Text(f"{doubt.problem} {doubt.cure}") for doubt in balance.doubts)
-    if unit_assumed:
-        yield Text(
-            "The table of energy per interval states no unit and was read as Wh. `energy.interval_unit` sets another."
-        )
+def section(balance: Balance) -> Iterator[Block]:
+    if balance.totals.is_empty():
+        yield Text(str(balance.warnings[0]))
+        return
+    yield _stats(balance)
+    yield from (Text(str(warning)) for warning in balance.warnings)
     if balance.joules:
         yield from _gaps(balance)
         if balance.timeline.height:
-            yield from _power(balance)
+            yield _power(balance)
         yield _consumers(balance)
     if balance.reconciliation.height:
         yield from _reconciliation(balance.reconciliation)
@@ -45,30 +53,43 @@ def _unit(joules: float) -> tuple[float, str]:
     return (1e3, "kJ") if joules >= 1e3 else (1, "J")
 
 
-def _stats(balance: Balance, currency: str) -> Stats:
+def _energy_bars(parts: pl.DataFrame, typical_joules: float) -> Figure:
+    """Stacked bars from the columns name, part and joules."""
+    size, unit = _unit(typical_joules)
+    return charts.bars(
+        parts.with_columns(pl.col("joules") / size), "name", "joules", f"Energy ({unit})", "part"
+    )
+
+
+def _table(title: str, frame: pl.DataFrame, headers: dict[str, str], note: str) -> Block:
+    """Energy columns are shown in the unit that suits the first of them, and coverage in percent."""
+    joules = [name for name in headers if name.endswith("joules")]
+    size, unit = _unit(frame.select(pl.max(joules[0])).item() or 0)
+    shown = frame.with_columns(pl.col(joules) / size, pl.col("^coverage$") * 100)
+    return rows(title, shown, headers | {name: f"{headers[name]} ({unit})" for name in joules}, note)
+
+
+def _stats(balance: Balance) -> Stats:
     if balance.counted.is_empty():
         moment = balance.totals.filter("counted")["mean_power_watts"]
         if moment.count():
-            return Stats(
-                {"Power at one moment": amount(float(moment.sum()), "W"), "Meters": f"{moment.count():,}"}
-            )
+            watts = amount(float(moment.sum()), "W")
+            return Stats({"Power at one moment": watts, "Meters": f"{moment.count():,}"})
         return Stats({"Energy": "withheld", "Meters": f"{balance.totals.height:,}"})
     figures = {"Energy in the covered part" if balance.partial else "Energy": energy(balance.joules)}
     if not balance.partial:
         figures["Mean power"] = amount(mean_watts(balance), "W")
-    figures |= {
-        "Coverage": "unknown" if balance.missing_files else balance.coverage_in_words,
-        "Metered": reach(balance),
-    }
+    figures["Coverage"] = "unknown" if balance.missing_files else balance.coverage_in_words
+    figures["Metered"] = reach(balance)
     if balance.joules and not balance.partial and (idle := complete_sum(balance, "idle_joules")) is not None:
         bound = "at most " if (balance.counted["idle_basis"] == "floor").any() else ""
         # On hardware that never rested, the bound is nearly all of the energy and says nothing.
-        if not bound or idle < _TELLING_BOUND * balance.joules:
+        if not bound or idle < _MAX_USEFUL_BOUND * balance.joules:
             figures["Idle share"] = bound + percent(idle / balance.joules)
     if (grams := complete_sum(balance, "carbon_grams")) is not None:
         figures["Carbon"] = carbon(grams)
     if (cost := complete_sum(balance, "cost")) is not None:
-        figures["Cost"] = amount(cost, currency)
+        figures["Cost"] = amount(cost, balance.currency)
     return Stats(figures)
 
 
@@ -92,69 +113,51 @@ def _gaps(balance: Balance) -> Iterator[Text]:
         yield Text(" ".join(sentences))
 
 
-def _power(balance: Balance) -> Iterator[Chart]:
-    trials = (
-        balance.counted.group_by("trial", maintain_order=True)
-        .agg(pl.sum("joules"))
-        .sort("joules", "trial", descending=True)
-    )
-    timeline = balance.timeline.filter(pl.col("trial") == trials["trial"][0])
-    total = timeline.group_by("time", maintain_order=True).agg(pl.sum("watts")).sort("time")
+def _power(balance: Balance) -> Chart:
+    trials = ranked(balance.counted, "trial")["name"]
+    timeline = balance.timeline.filter(trial=trials[0])
+    total = total_power(timeline)
     if timeline["domain"].n_unique() > 1:
         timeline = pl.concat([total.with_columns(domain=pl.lit("total")), timeline], how="diagonal")
     lowest, peak = total.select(low=pl.min("watts"), high=pl.max("watts")).row(0)
     title = "Power of the meters that were reporting" if balance.partial else "Power over time"
-    yield Chart(
-        "power",
-        title + (f", in trial {trials['trial'][0]}" if trials.height > 1 else ""),
-        charts.lines(
-            timeline, "time", "watts", "Time (UTC)", "Power (W)", "domain", yaxis={"rangemode": "tozero"}
-        ),
-        f"Together the counted meters drew between {amount(lowest, 'W')} and {amount(peak, 'W')}.",
+    plot = charts.lines(
+        timeline, "time", "watts", "Time (UTC)", "Power (W)", "domain", yaxis=charts.FROM_ZERO
     )
+    reading = f"Together the counted meters drew between {amount(lowest, 'W')} and {amount(peak, 'W')}."
+    return Chart("power", title + (f", in trial {trials[0]}" if len(trials) > 1 else ""), plot, reading)
 
 
 def _consumers(balance: Balance) -> Chart:
-    several_trials = balance.counted["trial"].n_unique() > 1
-    if several_trials:
+    shown = balance.counted
+    if shown["trial"].n_unique() > 1:
         name, noun = pl.col("trial"), "trial"
-    elif balance.counted["host"].n_unique() > 1:
+    elif shown["host"].n_unique() > 1:
         name, noun = pl.col("host"), "machine"
     else:
         name, noun = pl.when(pl.col("kind") == "node").then("domain").otherwise("entity"), "meter"
-    shown = (
-        balance.counted
-        if noun != "meter"
-        else balance.totals.filter(pl.col("kind") != "pod", pl.col("joules") > 0)
-    )
-    shown = shown if shown.height else balance.counted
-    sums = (
-        shown.group_by(name=name).agg(pl.sum("joules", "idle_joules")).sort("joules", "name", descending=True)
-    )
-    size, unit = _unit(sums["joules"][0])
+        hardware = balance.totals.filter(pl.col("kind") != "pod", pl.col("joules") > 0)
+        shown = hardware if hardware.height else shown
+    sums = ranked(shown, name, "idle_joules")
     top = sums.head(_MAX_BARS)
     idle = "Idle, at most" if (shown["idle_basis"] == "floor").any() else "Idle"
     if shown["idle_joules"].null_count() or balance.partial:
-        parts = top.select("name", part=pl.lit("Energy"), value="joules")
+        parts = top.select("name", part=pl.lit("Energy"), joules="joules")
     else:
         dynamic = pl.col("joules") - pl.col("idle_joules")
         parts = pl.concat(
-            top.select("name", part=pl.lit(part), value=value)
+            top.select("name", part=pl.lit(part), joules=value)
             for part, value in ((idle, "idle_joules"), ("Dynamic", dynamic))
         )
     first, last = sums.row(0), sums.row(-1)
-    reading = f"The {noun} {first[0]} holds {energy(first[1])}"
+    reading = f"The {noun} {first[0]} used {energy(first[1])}"
     if sums.height > 1:
         reading += f", the most of {count(sums.height, noun)}; the least is {energy(last[1])}, for {last[0]}"
     if shown.height > balance.counted.height:
         reading += ". Meters lie inside one another, so these bars do not add up"
-    return Chart(
-        "consumers",
-        f"{'Covered energy' if balance.partial else 'Energy'} by {noun}"
-        + (f", the top {_MAX_BARS}" if sums.height > _MAX_BARS else ""),
-        charts.bars(parts.with_columns(pl.col("value") / size), "name", "value", f"Energy ({unit})", "part"),
-        reading + ".",
-    )
+    title = f"{'Covered energy' if balance.partial else 'Energy'} by {noun}"
+    title += f", the top {_MAX_BARS}" if sums.height > _MAX_BARS else ""
+    return Chart("consumers", title, _energy_bars(parts, sums["joules"][0]), f"{reading}.")
 
 
 def _reconciliation(reconciliation: pl.DataFrame) -> Iterator[Block]:
@@ -174,85 +177,52 @@ def _reconciliation(reconciliation: pl.DataFrame) -> Iterator[Block]:
         f"For {name}, the parts come to {figure(share)}% of the whole and "
         f"{'leave' if share <= 100 else 'exceed it by'} {figure(abs(100 - share))}%.",
     )
-    size, unit = _unit(reconciliation.select(pl.max("whole_joules")).item())
-    yield rows(
-        "Reconciliation",
-        reconciliation.sort("remainder_percent", maintain_order=True).with_columns(
-            pl.col("^.*_joules$") / size
-        ),
-        {
-            **({"trial": "Trial"} if reconciliation["trial"].n_unique() > 1 else {}),
-            "subject": "Machine or job",
-            "whole": "Whole",
-            "parts": "Parts",
-            "whole_joules": f"Whole ({unit})",
-            "parts_joules": f"Parts ({unit})",
-            "remainder_joules": f"Remainder ({unit})",
-            "remainder_percent": "Remainder (%)",
-        },
-        "Each row covers only the time in which all of its meters were reporting.",
-    )
+    headers = {"subject": "Machine or job", "whole": "Whole", "parts": "Parts", "whole_joules": "Whole"}
+    headers |= {
+        "parts_joules": "Parts",
+        "remainder_joules": "Remainder",
+        "remainder_percent": "Remainder (%)",
+    }
+    worst_first = reconciliation.sort("remainder_percent", maintain_order=True)
+    note = "Each row covers only the time in which all of its meters were reporting."
+    yield _table("Reconciliation", worst_first, trial_header(reconciliation) | headers, note)
 
 
 def _meters(totals: pl.DataFrame) -> Block:
     shown = totals.filter(pl.col("counted") | (pl.col("kind") != "pod"))
     shown = shown if shown.height else totals
-    size, unit = _unit(shown.select(pl.max("joules")).item() or 0)
-    return rows(
-        "Meters",
-        shown.sort("counted", "joules", descending=True, nulls_last=True, maintain_order=True).with_columns(
-            pl.col("joules") / size,
-            pl.col("coverage") * 100,
-            note=pl.when("counted").then(pl.lit("Yes")).otherwise("No. " + pl.col("note").fill_null("")),
-        ),
-        {
-            **({"trial": "Trial"} if totals["trial"].n_unique() > 1 else {}),
-            "entity": "Entity",
-            "domain": "Domain",
-            "joules": f"Energy ({unit})",
-            "mean_power_watts": "Mean (W)",
-            "idle_watts": "Idle (W)",
-            "idle_basis": "Idle from",
-            "coverage": "Coverage (%)",
-            "note": "Counted",
-        },
-        "An idle power from the floor is the lowest steady power of hardware that was never seen idle: an upper bound."
-        if "floor" in shown["idle_basis"]
-        else "",
+    shown = shown.sort(
+        "counted", "joules", descending=True, nulls_last=True, maintain_order=True
+    ).with_columns(
+        note=pl.when("counted").then(pl.lit("Yes")).otherwise("No. " + pl.col("note").fill_null(""))
+    )
+    headers = {"entity": "Entity", "domain": "Domain", "joules": "Energy", "mean_power_watts": "Mean (W)"}
+    headers |= {
+        "idle_watts": "Idle (W)",
+        "idle_basis": "Idle from",
+        "coverage": "Coverage (%)",
+        "note": "Counted",
+    }
+    note = "An idle power from the floor is the lowest steady power of hardware that was never seen idle: an upper bound."
+    return _table(
+        "Meters", shown, trial_header(totals) | headers, note if "floor" in shown["idle_basis"] else ""
     )
 
 
 def _share_chart(name: str, shares: pl.DataFrame) -> Chart:
     """`shares` has a column `name`, which is null for the unattributed rest, and joules."""
-    known = (
-        shares.drop_nulls([name, "joules"])
-        .group_by(name)
-        .agg(pl.sum("joules"))
-        .sort("joules", name, descending=True)
-    )
+    known, part = ranked(shares.drop_nulls([name, "joules"]), name), f"{name.capitalize()}s"
     rest, total = float(shares.filter(pl.col(name).is_null())["joules"].sum()), float(shares["joules"].sum())
-    bars = [(label, joules, f"{name.capitalize()}s") for label, joules in known.head(_MAX_BARS).rows()]
+    bars = [(label, joules, part) for label, joules in known.head(_MAX_BARS).rows()]
     if known.height > _MAX_BARS:
-        bars.append(
-            (
-                f"{known.height - _MAX_BARS:,} more",
-                known["joules"][_MAX_BARS:].sum(),
-                f"{name.capitalize()}s",
-            )
-        )
-    size, unit = _unit(total)
-    frame = pl.DataFrame(
-        [*bars, (f"No {name}", rest, "Unattributed")], ["name", "joules", "part"], orient="row"
-    )
-    return Chart(
-        f"{name}s",
-        f"Energy by {name}",
-        charts.bars(
-            frame.with_columns(pl.col("joules") / size), "name", "joules", f"Energy ({unit})", "part"
-        ),
+        bars.append((f"{known.height - _MAX_BARS:,} more", known["joules"][_MAX_BARS:].sum(), part))
+    bars.append((f"No {name}", rest, "Unattributed"))
+    plot = _energy_bars(pl.DataFrame(bars, ["name", "joules", "part"], orient="row"), total)
+    reading = (
         f"{count(known.height, name)} account for {energy(total - rest)} of {energy(total)}, and the largest, "
-        f"{known[name][0]}, for {energy(known['joules'][0])}.",
+        f"{known['name'][0]}, for {energy(known['joules'][0])}."
     )
+    return Chart(f"{name}s", f"Energy by {name}", plot, reading)
 
 
 def _jobs(balance: Balance) -> Iterator[Block]:
@@ -263,49 +233,32 @@ def _jobs(balance: Balance) -> Iterator[Block]:
     if unmetered := jobs.filter(pl.col("joules").is_null())["job"].to_list():
         yield Text(f"No meter covers {count(len(unmetered), 'job')} ({listing(unmetered)}). {MATCHING_JOBS}")
     yield _share_chart("job", balance.jobs)
-    yield from _intensity(balance, jobs)
-    size, unit = _unit(jobs["joules"][0])
-    optional = {
-        "carbon_grams": "Carbon (g)",
-        "cost": "Cost",
-        "greenest_start": "Greenest start (UTC)",
-        "carbon_saving_grams": "Saving (g)",
-    }
-    yield rows(
-        "Jobs",
-        jobs.with_columns(pl.col("joules") / size, pl.col("coverage") * 100),
-        {
-            "job": "Job",
-            "name": "Name",
-            "hosts": "Hosts",
-            "start": "Start (UTC)",
-            "joules": f"Energy ({unit})",
-            "coverage": "Coverage (%)",
-        }
-        | {column: header for column, header in optional.items() if jobs[column].count()},
-        "Jobs that run on one machine together share its energy by the CPUs and GPUs that they hold.",
-    )
-
-
-def _intensity(balance: Balance, jobs: pl.DataFrame) -> Iterator[Chart]:
     for tariff in balance.tariffs:
         if (
             tariff.column == "carbon_grams"
             and tariff.steps is not None
             and jobs["carbon_saving_grams"].count()
         ):
-            ordered = tariff.steps.sort("first", "start")
-            best, worst = ordered.row(0, named=True), ordered.row(-1, named=True)
-            traces = charts.line_traces(tariff.steps, "start", "first", line={"shape": "hv"})
-            yield Chart(
-                "intensity",
-                "Carbon intensity of the grid",
-                charts.figure(
-                    traces, "Time (UTC)", "Carbon intensity (g/kWh)", yaxis={"rangemode": "tozero"}
-                ),
-                f"Intensity peaks at {figure(worst['first'])} g/kWh and is lowest, at {figure(best['first'])}, for "
-                f"{duration(best['seconds'])} from {best['start']:%Y-%m-%d %H:%M}.",
-            )
+            yield _intensity(tariff.steps)
+    headers = {"job": "Job", "name": "Name", "hosts": "Hosts", "start": "Start (UTC)", "joules": "Energy"}
+    optional = {"coverage": "Coverage (%)", "carbon_grams": "Carbon (g)", "cost": "Cost"}
+    optional |= {"greenest_start": "Greenest start (UTC)", "carbon_saving_grams": "Saving (g)"}
+    headers |= {column: header for column, header in optional.items() if jobs[column].count()}
+    note = "Jobs that run on one machine together share its energy by the CPUs and GPUs that they hold."
+    yield _table("Jobs", jobs, headers, note)
+
+
+def _intensity(steps: pl.DataFrame) -> Chart:
+    ordered = steps.sort("first", "start")
+    best, worst = ordered.row(0, named=True), ordered.row(-1, named=True)
+    traces = charts.line_traces(steps, "start", "first", line={"shape": "hv"})
+    return Chart(
+        "intensity",
+        "Carbon intensity of the grid",
+        charts.figure(traces, "Time (UTC)", "Carbon intensity (g/kWh)", yaxis=charts.FROM_ZERO),
+        f"Intensity peaks at {figure(worst['first'])} g/kWh and is lowest, at {figure(best['first'])}, for "
+        f"{duration(best['seconds'])} from {best['start']:%Y-%m-%d %H:%M}.",
+    )
 
 
 def _pods(pods: pl.DataFrame) -> Iterator[Block]:
@@ -314,13 +267,11 @@ def _pods(pods: pl.DataFrame) -> Iterator[Block]:
     named_twice = pl.col("host").n_unique().over("trial", "pod") > 1
     apart = pl.when(named_twice).then(pl.format("{} on {}", "pod", "host")).otherwise("pod")
     yield _share_chart("pod", pods.with_columns(pod=apart))
-    size, unit = _unit(pods.select(pl.max("joules")).item())
-    yield rows(
-        "Pods",
-        pods.drop_nulls("pod")
-        .sort("joules", descending=True, maintain_order=True)
-        .with_columns(pl.col("joules") / size),
-        {**({"trial": "Trial"} if pods["trial"].n_unique() > 1 else {}), "pod": "Pod", "host": "Machine"}
-        | {"joules": f"Energy ({unit})", "basis": "Divided by"},
-        "A pod's share includes its part of the machine's idle power.",
-    )
+    named = pods.drop_nulls("pod").sort("joules", descending=True, maintain_order=True)
+    headers = trial_header(pods) | {
+        "pod": "Pod",
+        "host": "Machine",
+        "joules": "Energy",
+        "basis": "Divided by",
+    }
+    yield _table("Pods", named, headers, "A pod's share includes its part of the machine's idle power.")

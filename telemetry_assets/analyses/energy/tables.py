@@ -1,5 +1,8 @@
 """The tables and checks of the energy balance."""
 
+from typing import TYPE_CHECKING
+
+from telemetry_assets.analyses.shared.base import Outputs
 from telemetry_assets.schemas.checks import Check
 from telemetry_assets.schemas.table import (
     ENTITY,
@@ -13,6 +16,9 @@ from telemetry_assets.schemas.table import (
     number,
     text,
 )
+
+if TYPE_CHECKING:
+    from telemetry_assets.analyses.energy.balance import Balance
 
 JOULES_PER_KWH = 3.6e6
 # Meters of different makes disagree by about this much when both are right.
@@ -31,20 +37,15 @@ TOTALS = Table(
         KIND,
         HOST,
         text(
-            "domain",
-            "What is metered: wall, platform, package, dram, gpu, ..., or an unknown meter's own name.",
+            "domain", "What is metered, such as wall, package, dram or gpu, or an unknown meter's own name."
         ),
-        number(
-            "joules", "The energy in the covered time; null where no time is covered or the type is unclear."
-        ),
+        number("joules", "The energy in the covered time; null if there is none, or the type is unclear."),
         _KWH,
         number(
             "coverage",
             "The share of the trial or the period asked for (for a pod, of its life) that the readings cover, 0 to 1.",
         ),
-        flag(
-            "counted", "True on the rows that add up to the total. False on all where the total is withheld."
-        ),
+        flag("counted", "Whether the row adds to the total. No row does where the total is withheld."),
         text("note", "Why the row is not counted."),
         number("covered_seconds", "The time that the readings cover."),
         number("bridged_seconds", "The part of it that lies in short gaps, which are bridged."),
@@ -91,19 +92,14 @@ JOBS = Table(
         integer("hosts", "The machines that it ran on."),
         moment("start", "When it began."),
         moment("stop", "When it ended."),
-        number(
-            "joules",
-            "Its share of its machines' energy; null where no meter covers it or a time zone is missing.",
-        ),
+        number("joules", "Its share of its machines' energy; null without a meter or a needed time zone."),
         _KWH,
         number("coverage", "The share of its machine-time that meters cover, 0 to 1."),
         flag("shared", "Whether another job ran on one of its machines at the same time."),
         number("reported_joules", "The scheduler's or the application's own figure."),
         _CARBON,
         _COST,
-        moment(
-            "greenest_start", "The start within `energy.shift_window` that has the lowest carbon intensity."
-        ),
+        moment("greenest_start", "The start within `energy.shift_window` with the lowest carbon intensity."),
         number("carbon_saving_grams", "What starting then would save."),
     ),
     key=("trial", "job"),
@@ -118,9 +114,7 @@ PODS = Table(
         text("pod", "The pod; null for the energy that no pod accounts for."),
         number("joules", "Its share."),
         _KWH,
-        text(
-            "basis", "`exporter`, or what the meters were divided by: `cpu`, `gpu` allocation or `requests`."
-        ),
+        text("basis", "`exporter`, or what divides the meters: `cpu`, `gpu` allocation or `requests`."),
     ),
     key=("trial", "host", "pod"),
 )
@@ -145,3 +139,12 @@ COVERAGE = Check(
     "Supply the missing readings, or narrow the experiment with `filter`. "
     "`grid.staleness` sets the longest gap that is bridged.",
 )
+
+
+def frames(balance: "Balance") -> Outputs:
+    return {
+        TOTALS.name: balance.totals,
+        RECONCILIATION.name: balance.reconciliation,
+        JOBS.name: balance.jobs,
+        PODS.name: balance.pods,
+    }

@@ -6,8 +6,8 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses.energy.doubts import Doubt, zone_doubt
 from telemetry_assets.analyses.energy.tables import JOULES_PER_KWH
+from telemetry_assets.analyses.energy.warnings import MeterWarning, zone_warning
 from telemetry_assets.analyses.shared.integrate import integrate_over
 from telemetry_assets.schemas.table import UTC_TIME
 from telemetry_assets.signals.clocks import CLOCK, seconds_between
@@ -16,14 +16,14 @@ from telemetry_assets.signals.traces import GAP_CADENCES, SECOND
 from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets.words import listing
 
-# A series may miss this little of the energy, such as a last reading on the hour, without voiding the sum.
+# A series may miss this little of the energy, such as a last reading on the hour, and still give a sum.
 _PRICED_SHARE = 0.99
 _LONE_READING_SECONDS = 3600.0
 
 
 @dataclass(frozen=True)
 class Tariff:
-    """Grams or money a kWh. `column` is where the result goes; `steps` are as from `segments`."""
+    """Grams or money per kWh. `column` is where the result goes; `steps` are as from `segments`."""
 
     column: str
     factor: float | None
@@ -41,7 +41,7 @@ class Tariff:
         return integrate_over(self.steps, windows.select("start", "stop", series=0)).select(mean).to_series()
 
     def applied(self, stretches: pl.DataFrame) -> pl.DataFrame:
-        """Stretches of power as stretches of grams or money a second, without those that have no rate."""
+        """Stretches of power as stretches of grams or money per second, without those that have no rate."""
         per_joule = self.mean_over(stretches) / JOULES_PER_KWH
         return stretches.with_columns(pl.col("first", "last", "amount") * per_joule).drop_nulls("amount")
 
@@ -50,9 +50,9 @@ def when_priced(amount: pl.Expr, priced_seconds: pl.Expr, covered_seconds: pl.Ex
     return pl.when(priced_seconds >= _PRICED_SHARE * covered_seconds).then(amount)
 
 
-def find_tariffs(experiment: Experiment, meters: pl.DataFrame) -> tuple[list[Tariff], list[Doubt]]:
+def find_tariffs(experiment: Experiment, meters: pl.DataFrame) -> tuple[list[Tariff], list[MeterWarning]]:
     settings = experiment.settings.energy
-    tariffs, doubts = [], []
+    tariffs, warnings = [], []
     for column, quantity, factor in (
         ("carbon_grams", "carbon_intensity_grams_per_kwh", settings.carbon_grams_per_kwh),
         ("cost", "electricity_price_per_kwh", settings.price_per_kwh),
@@ -61,15 +61,15 @@ def find_tariffs(experiment: Experiment, meters: pl.DataFrame) -> tuple[list[Tar
         if series.select("entity", "metric").n_unique() > 1:
             sites = listing(series["entity"].unique().sort().to_list())
             problem = f"There are several series of {quantity} ({sites}), so none is used."
-            doubts.append(Doubt(problem, "Keep only the one for the machines' own grid."))
+            warnings.append(MeterWarning(problem, "Keep only the one for the machines' own grid."))
             series = series.clear()
         if series.height and pl.concat([series.select(CLOCK), meters.select(CLOCK)]).n_unique() > 1:
-            doubts.append(zone_doubt("the cost" if column == "cost" else "the carbon"))
+            warnings.append(zone_warning("the cost" if column == "cost" else "the carbon"))
             continue
         steps = _steps(experiment.readings(series)) if series.height else None
         if factor is not None or steps is not None:
             tariffs.append(Tariff(column, factor, steps))
-    return tariffs, doubts
+    return tariffs, warnings
 
 
 def _steps(readings: pl.DataFrame) -> pl.DataFrame:

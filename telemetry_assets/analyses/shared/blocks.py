@@ -71,3 +71,8 @@ def filled_rows(title: str, frame: pl.DataFrame, columns: Mapping[str, str], not
         if not index or frame[name].cast(pl.String).replace(UNKNOWN, None).count()
     }
     return rows(title, frame, filled, note)
+
+
+def trial_header(frame: pl.DataFrame) -> dict[str, str]:
+    """The trial's column for `rows`, where there are several trials to tell apart."""
+    return {"trial": "Trial"} if frame["trial"].n_unique() > 1 else {}

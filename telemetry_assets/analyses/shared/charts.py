@@ -21,6 +21,7 @@ BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY, YELLOW, BLACK = COLOURS = (
 )
 GREY = "#9AA3AD"
 SEQUENTIAL = "Viridis"
+FROM_ZERO = {"rangemode": "tozero"}
 DIVERGING = [[0, BLUE], [0.5, "#F7F7F7"], [1, VERMILION]]
 
 MAX_LINES = len(COLOURS)
@@ -38,7 +39,7 @@ def values(data: pl.Series | np.ndarray | Sequence[Any]) -> list[Any]:
     if series.dtype == pl.Datetime:
         return series.dt.strftime("%Y-%m-%d %H:%M:%S%.f").to_list()
     if series.dtype.is_float():
-        # Spelling a number is slow, and a map repeats few of them many times.
+        # Formatting a number is slow, and a heat map repeats the same few many times.
         numbers = series.to_numpy().tolist()
         rounded = {v: float(f"{v:.{_DIGITS}g}") for v in set(numbers) if math.isfinite(v)}
         return list(map(rounded.get, numbers))
@@ -62,14 +63,14 @@ def _plain(item: Any) -> Any:
     return item.item() if isinstance(item, np.generic) else item
 
 
-def keep_peaks(frame: pl.DataFrame, y: str, most: int = MAX_LINE_POINTS) -> pl.DataFrame:
+def keep_peaks(frame: pl.DataFrame, y: str, limit: int = MAX_LINE_POINTS) -> pl.DataFrame:
     """Thin a sorted line to each stretch's lowest and highest point. Nulls, which break the line, stay."""
-    if frame.height <= most:
+    if frame.height <= limit:
         return frame
     row, value = pl.col("_row"), pl.col(y)
     picked = (
         frame.select(value, _row=pl.int_range(pl.len()))
-        .group_by(row * (most // 2) // frame.height)
+        .group_by(row * (limit // 2) // frame.height)
         .agg(
             low=row.get(value.arg_min()),
             high=row.get(value.arg_max()),
@@ -81,7 +82,7 @@ def keep_peaks(frame: pl.DataFrame, y: str, most: int = MAX_LINE_POINTS) -> pl.D
 
 
 def with_breaks(frame: pl.DataFrame, x: str, y: str) -> pl.DataFrame:
-    """Put a null into each long silence of a sorted line, so that a gap is not drawn as data."""
+    """Put a null into each long gap of a sorted line, so that a gap is not drawn as data."""
     step = pl.col(x).to_physical().diff().shift(-1)
     breaks = frame.filter(step > 5 * step.median()).with_columns(pl.lit(None, frame.schema[y]).alias(y))
     return pl.concat([frame, breaks]).sort(x, maintain_order=True)
@@ -93,6 +94,11 @@ def _groups(frame: pl.DataFrame, by: str | None) -> list[tuple[str, pl.DataFrame
     return [(str(key[0]), part) for key, part in frame.partition_by(by, as_dict=True).items()]
 
 
+def trace(x: Any, y: Any, name: str = "", mode: str = "lines", **style: Any) -> dict[str, Any]:
+    """One line or set of markers, with all of its points."""
+    return {"type": "scatter", "mode": mode, "name": name, "x": x, "y": y, **style}
+
+
 def line_traces(
     frame: pl.DataFrame, x: str, y: str, by: str | None = None, **style: Any
 ) -> list[dict[str, Any]]:
@@ -102,7 +108,7 @@ def line_traces(
         line = part.select(x, y).sort(x)
         line = keep_peaks(with_breaks(line, x, y) if line.schema[x] == pl.Datetime else line, y)
         mode = "lines+markers" if line.height <= 30 else "lines"
-        traces.append({"type": "scatter", "mode": mode, "name": name, "x": line[x], "y": line[y], **style})
+        traces.append(trace(line[x], line[y], name, mode) | style)
     return traces
 
 
@@ -129,8 +135,8 @@ def scatter(
         sample = np.random.default_rng(0).choice(frame.height, MAX_SCATTER_POINTS, replace=False)
         frame = frame[np.union1d(sample, np.array(extremes))]
     marker = {"size": 5 if frame.height > 200 else 9, "opacity": 0.55 if frame.height > 200 else 0.85}
-    traces: list[dict[str, Any]] = [
-        {"type": "scatter", "mode": "markers", "name": name, "x": part[x], "y": part[y], "marker": marker}
+    traces = [
+        trace(part[x], part[y], name, "markers", marker=marker)
         | ({"hovertext": part[hover]} if hover else {})
         for name, part in _groups(frame, by)
     ]
@@ -176,8 +182,8 @@ def histogram(data: ArrayLike, x_title: str, y_title: str = "Readings", bins: in
     return figure([histogram_trace(data, bins)], x_title, y_title)
 
 
-def heatmap(z: ArrayLike, x: Any, y: Any, x_title: str, y_title: str, z_title: str, **trace: Any) -> Figure:
-    """`z` has a row for each `y`. NaN cells stay blank."""
+def heatmap(z: ArrayLike, x: Any, y: Any, x_title: str, y_title: str, z_title: str, **style: Any) -> Figure:
+    """`z` has one row per `y`. NaN cells stay blank."""
     colourbar = {"title": {"text": z_title, "side": "right"}, "thickness": 12}
     cells: dict[str, Any] = {
         "type": "heatmap",
@@ -185,7 +191,7 @@ def heatmap(z: ArrayLike, x: Any, y: Any, x_title: str, y_title: str, z_title: s
         "x": values(x),
         "y": values(y),
     }
-    cells |= {"colorscale": SEQUENTIAL, "colorbar": colourbar, "hoverongaps": False, **trace}
+    cells |= {"colorscale": SEQUENTIAL, "colorbar": colourbar, "hoverongaps": False, **style}
     return figure([cells], x_title, y_title, xaxis={"showgrid": False}, yaxis={"showgrid": False})
 
 

@@ -1,7 +1,7 @@
 """Amounts from readings over time: joules from watts, for a whole series or between any two moments.
 
 A rate is a mean over its own interval, so its amount is exact. A gauge is a straight line from each reading
-to the next, unless the silence between them is longer than the series' staleness limit. Nothing is assumed
+to the next, unless the gap between them is longer than the series' staleness limit. Nothing is assumed
 before the first reading or after the last, and time that no reading covers is reported, never taken as zero.
 
 `readings` are what `Experiment.readings(series, "staleness_seconds")` gives.
@@ -16,13 +16,13 @@ def segments(readings: pl.DataFrame) -> pl.DataFrame:
     """The covered stretches: series, start, stop, seconds, the `first` and `last` value, and amount."""
     time, value, interval = pl.col("time"), pl.col("value"), pl.col("interval_seconds")
     follows = pl.col("series") == pl.col("series").shift()
-    silence = pl.when(follows).then(seconds_between(time.shift(), time))
+    gap = pl.when(follows).then(seconds_between(time.shift(), time))
     # Where copies of a series were joined, an interval can reach back past the reading before it.
     seconds = (
         pl.when(interval.is_not_null())
-        .then(pl.min_horizontal(interval, silence))
-        .when(silence <= pl.col("staleness_seconds"))
-        .then(silence)
+        .then(pl.min_horizontal(interval, gap))
+        .when(gap <= pl.col("staleness_seconds"))
+        .then(gap)
     )
     return (
         readings.select(
