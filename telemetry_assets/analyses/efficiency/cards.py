@@ -1,14 +1,13 @@
 """The GPUs of an experiment, with their models and what the registry knows of them."""
 
 import json
+from collections.abc import Iterator
 from difflib import get_close_matches
 
 import polars as pl
 
-from telemetry_assets.analyses.efficiency.tables import POWER_LIMITS
 from telemetry_assets.catalogue.gpu_models import MODERATE_FROM_PIF, find_model, variants
 from telemetry_assets.catalogue.identity import UNKNOWN, role
-from telemetry_assets.schemas.checks import CheckResult
 from telemetry_assets.settings.fleet import FleetSettings
 from telemetry_assets.words import count, listing
 
@@ -17,7 +16,7 @@ _LARGE_LIMIT_WATTS = 400
 
 
 def list_cards(series: pl.DataFrame, entities: pl.DataFrame, settings: FleetSettings) -> pl.DataFrame:
-    """A row for each GPU that reports power or utilization, numbered by `gpu` in the order of their hosts."""
+    """One row per GPU that reports power or utilization, numbered by `gpu` in the order of their hosts."""
     quantity = pl.col("quantity")
     cards = (
         series.group_by("trial", "entity")
@@ -35,24 +34,19 @@ def list_cards(series: pl.DataFrame, entities: pl.DataFrame, settings: FleetSett
     names = [(settings.gpu_model or name) if name.casefold() == UNKNOWN else name for name in names]
     registry = settings.registry
     models = {name: find_model(name, registry) or (None, None) for name in set(names)}
-    return (
-        cards.drop("labels", "kind")
-        .with_columns(
-            model=pl.Series(names, dtype=pl.String),
-            registry_watts=pl.Series([models[name][0] for name in names], dtype=pl.Float64),
-            achievable_tflops=pl.Series([models[name][1] for name in names], dtype=pl.Float64),
-        )
-        .with_columns(
-            limit_source=pl.when("has_limit")
-            .then(pl.lit("reported"))
-            .when(pl.col("registry_watts").is_not_null())
-            .then(pl.lit("registry"))
-        )
+    in_registry = pl.when(pl.col("registry_watts").is_not_null()).then(pl.lit("registry"))
+    cards = cards.drop("labels", "kind").with_columns(
+        model=pl.Series(names, dtype=pl.String),
+        registry_watts=pl.Series([models[name][0] for name in names], dtype=pl.Float64),
+        achievable_tflops=pl.Series([models[name][1] for name in names], dtype=pl.Float64),
+    )
+    return cards.with_columns(
+        limit_source=pl.when("has_limit").then(pl.lit("reported")).otherwise(in_registry)
     )
 
 
 def likely_fractions(series: pl.DataFrame, cards: pl.DataFrame) -> list[str]:
-    """The sources of utilization that never pass 1, although one of their cards draws the power of work."""
+    """The sources of utilization that never exceed 1, although one of their cards draws as much power as a busy one."""
     quantity, highest = pl.col("quantity"), pl.col("max")
     power = series.group_by("trial", "entity").agg(
         watts=highest.filter(quantity == "gpu_power_watts").max(),
@@ -69,17 +63,17 @@ def likely_fractions(series: pl.DataFrame, cards: pl.DataFrame) -> list[str]:
     )
 
 
-def check_limits(cards: pl.DataFrame, settings: FleetSettings) -> CheckResult:
-    """Warn of the GPUs whose power cannot be set against a limit, and suggest the models that they may be."""
-    lacking = cards.filter(pl.col("has_power") & pl.col("limit_source").is_null())
-    registry, causes = settings.registry, []
+def unknown_limits(cards: pl.DataFrame, settings: FleetSettings) -> Iterator[str]:
+    """Why some GPUs that report power have no limit, with the models that they may be."""
+    lacking, registry = (
+        cards.filter(pl.col("has_power") & pl.col("limit_source").is_null()),
+        settings.registry,
+    )
     for model, size in lacking.group_by("model").len().sort("model").iter_rows():
         if model == UNKNOWN:
-            causes.append(f"no model is named for {count(size, 'GPU')}")
+            yield f"no model is named for {count(size, 'GPU')}"
         elif fits := variants(model, registry):
-            causes.append(f'"{model}" ({count(size, "GPU")}) could be any of {listing(fits, 5)}')
+            yield f'"{model}" ({count(size, "GPU")}) could be any of {listing(fits, 5)}'
         else:
             nearest = "".join(f", whose nearest is {name}" for name in get_close_matches(model, registry, 1))
-            causes.append(f'the model "{model}" ({count(size, "GPU")}) is not in the registry{nearest}')
-    detail = f"Power intensity is left empty where the power limit is unknown: {'; '.join(causes[:3])}."
-    return POWER_LIMITS.unless(causes, detail)
+            yield f'the model "{model}" ({count(size, "GPU")}) is not in the registry{nearest}'

@@ -1,32 +1,20 @@
 """What GPU time and energy are wasted on, and how sure we can be of it."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, Literal
 
 import polars as pl
 
-from telemetry_assets.analyses.efficiency.totals import (
-    BOTTLENECKED,
-    IDLE,
-    MEANS,
-    Totals,
-    by_holder,
-    hours,
-    kwh,
-    mean,
-    recoverable_hours,
-)
-from telemetry_assets.analyses.shared.base import Finding
-from telemetry_assets.catalogue.gpu_models import (
-    APPLICATION_XIDS,
-    CONFIRMING_TENSOR_PERCENT,
-    EFFICIENT_FROM_PIF,
-    IDLE_BELOW_PERCENT,
-    MODERATE_FROM_PIF,
-    WORKING_TENSOR_PERCENT,
-    XID_MEANINGS,
-)
+from telemetry_assets.analyses.efficiency import totals as sums
+from telemetry_assets.analyses.efficiency.cards import unknown_limits
+from telemetry_assets.analyses.efficiency.tables import POWER_LIMITS
+from telemetry_assets.analyses.efficiency.totals import BOTTLENECKED, IDLE, Totals, by_holder, hours, mean
+from telemetry_assets.analyses.shared.base import Conclusions, Finding, Measure
+from telemetry_assets.analyses.shared.statistics import mean_estimate
+from telemetry_assets.catalogue import gpu_models
 from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.signals.clocks import needs_zone
 from telemetry_assets.words import amount, count, figure, listing, percent
 
 Confidence = Literal["high", "medium", "low"]
@@ -37,17 +25,13 @@ _WARNING_SHARE = 0.10
 _WIDESPREAD_SHARE = 0.25
 # In a large fleet, one forgotten pod is a small share and still worth naming.
 _FORGOTTEN_SHARE, _FORGOTTEN_HOURS = 0.8, 2.0
-# Readings that cover less than this, for each GPU, are a snapshot: they say nothing about hours.
-_SNAPSHOT_SECONDS = 10
 _BRIEF_SECONDS = 600
-
-
-def seconds_each(states: pl.DataFrame) -> float:
-    return float(states["seconds"].sum()) / states["gpu"].n_unique()
-
-
-def is_snapshot(states: pl.DataFrame) -> bool:
-    return seconds_each(states) < _SNAPSHOT_SECONDS
+# A measure's name, label and unit, its column and the factor on that, and its good direction.
+_MEANS: tuple[tuple[str, str, str, str, int, Literal["lower", "higher"]], ...] = (
+    ("gpu_utilization_percent", "GPU utilization", "%", "utilization_percent", 1, "higher"),
+    ("gpu_rfu_percent", "GPU power over its limit (RFU)", "%", "pif", 100, "higher"),
+    ("gpu_gap_percent", "GPU utilization minus RFU", "points", "gap_percent", 1, "lower"),
+)
 
 
 class _Part:
@@ -57,10 +41,10 @@ class _Part:
         self.all = states
         self.states = states.filter(where)
         self.gpus = self.states["entity"].n_unique()
-        self.snapshot = is_snapshot(states) or not self.states["seconds"].sum()
+        self.snapshot = sums.is_snapshot(states) or not self.states["seconds"].sum()
         self.share = self.share_of(pl.lit(True))
         self.facts: dict[str, Any] = self.states.select(
-            *map(mean, MEANS), hours=hours(), kwh=kwh(), recoverable=recoverable_hours()
+            *map(mean, sums.MEANS), hours=hours(), kwh=sums.kwh(), recoverable=sums.recoverable_hours()
         ).row(0, named=True)
 
     def share_of(self, whole: pl.Expr) -> float:
@@ -71,10 +55,8 @@ class _Part:
 
     def size(self) -> str:
         if self.snapshot:
-            watts = self.facts["power_watts"]
-            return "at the moment of the snapshot" + (
-                f", at {amount(watts * self.gpus, 'W')}" if watts else ""
-            )
+            watts = self.gpus * (self.facts["power_watts"] or 0)
+            return "at the moment of the snapshot" + (f", at {amount(watts, 'W')}" if watts else "")
         energy = f" and {amount(self.facts['kwh'], 'kWh')}" if self.facts["kwh"] else ""
         return f"for {amount(self.facts['hours'], 'GPU-hours')}{energy}"
 
@@ -85,18 +67,15 @@ class _Part:
     def evidence(self) -> str:
         labels = {"utilization_percent": "utilization", "tensor_activity_percent": "tensor activity"}
         labels |= {"engine_activity_percent": "engine activity"}
-        means = [
-            f"{label} {amount(self.facts[name], '%')}"
-            for name, label in labels.items()
-            if self.facts[name] is not None
-        ]
+        known = (name for name in labels if self.facts[name] is not None)
+        means = [f"{labels[name]} {amount(self.facts[name], '%')}" for name in known]
         means += [f"power intensity {figure(self.facts['pif'], 2)}"] if self.facts["pif"] is not None else []
         readings = count(int(self.states["readings"].sum()), "reading")
         return f"{readings} of {count(self.gpus, 'GPU')}, with mean {listing(means, 4)}."
 
     def finding(self, confidence: Confidence, warn: bool, hours: float | None = None, **text: Any) -> Finding:
         """`hours` is the cost where that is less than the whole part. A short look lowers the confidence."""
-        brief = seconds_each(self.all) < _BRIEF_SECONDS
+        brief = sums.seconds_per_gpu(self.all) < _BRIEF_SECONDS
         if self.snapshot or (confidence == "high" and brief):
             confidence = "low" if self.snapshot else "medium"
         cost = None if self.snapshot else hours or self.facts["hours"]
@@ -113,7 +92,7 @@ class _Part:
 def _idle_confidence(part: _Part) -> Confidence:
     """Utilization is sampled and can miss work. Power and engine activity are second opinions."""
     pif, engine = part.facts["pif"], part.facts["engine_activity_percent"]
-    if (pif or 0) >= MODERATE_FROM_PIF or (engine or 0) >= 2 * IDLE_BELOW_PERCENT:
+    if (pif or 0) >= gpu_models.MODERATE_FROM_PIF or (engine or 0) >= 2 * gpu_models.IDLE_BELOW_PERCENT:
         return "low"
     return "medium" if pif is None and engine is None else "high"
 
@@ -151,7 +130,7 @@ def _holding_memory(totals: Totals) -> Iterator[Finding]:
     parked = pl.col("parked").fill_null(False)
     each = totals.states.group_by("gpu").agg(parked=hours(parked), all=hours())
     long = each.filter(
-        pl.col("parked") >= pl.max_horizontal(_FORGOTTEN_HOURS, _WIDESPREAD_SHARE * pl.col("all"))
+        pl.col("parked") >= _FORGOTTEN_HOURS, pl.col("parked") >= _WIDESPREAD_SHARE * pl.col("all")
     )
     if not part.gpus or (part.share < _NOTABLE_SHARE and long.is_empty() and not part.snapshot):
         return
@@ -197,23 +176,23 @@ def _bottlenecked(totals: Totals) -> Iterator[Finding]:
     confidence: Confidence = "medium"
     advice = "Profile a job's input path: data loading, storage, network and copies from the host."
     if slowed >= _WIDESPREAD_SHARE:
-        confidence, doubt = "low", f"Throttling or a power cap explains {percent(slowed)} of that time."
+        confidence, caveat = "low", f"Throttling or a power cap explains {percent(slowed)} of that time."
         advice = "Check the cards' cooling and power caps before you look at the jobs."
     elif tensor is None:
-        doubt = "Power is the only evidence: graphics and memory-bound code also draw little when well fed."
-    elif tensor >= WORKING_TENSOR_PERCENT:
-        confidence, doubt = "low", "The tensor cores are at work, which speaks against starvation."
-    elif tensor < CONFIRMING_TENSOR_PERCENT:
-        confidence, doubt = "high", "The tensor cores are nearly still, which bears this out."
+        caveat = "Power is the only evidence: graphics and memory-bound code also draw little when well fed."
+    elif tensor >= gpu_models.WORKING_TENSOR_PERCENT:
+        confidence, caveat = "low", "The tensor cores are at work, which speaks against starvation."
+    elif tensor < gpu_models.CONFIRMING_TENSOR_PERCENT:
+        confidence, caveat = "high", "The tensor cores are nearly idle, which confirms this."
     else:
-        doubt = "Tensor activity neither bears this out nor rules it out."
+        caveat = "Tensor activity neither confirms this nor rules it out."
     if part.share_with(pl.col("limit_source") == "registry"):
-        doubt += " The limit is the registry's; a lower cap on the cards would look the same."
+        caveat += " The limit is the registry's; a lower cap on the cards would look the same."
     gain = (
         ""
         if part.snapshot
         else f" If work follows power, it would take {amount(part.facts['recoverable'], 'GPU-hours')} less at "
-        f"{percent(EFFICIENT_FROM_PIF)} of the limit."
+        f"{percent(gpu_models.EFFICIENT_FROM_PIF)} of the limit."
     )
     yield part.finding(
         confidence,
@@ -224,7 +203,7 @@ def _bottlenecked(totals: Totals) -> Iterator[Finding]:
         message=f"{count(part.gpus, 'GPU')} looked busy but drew only {percent(part.facts['pif'])} of the power "
         f"limit {part.size()}: {percent(share)} of the time at work.{gain}",
         advice=advice,
-        evidence=f"{part.evidence()} {doubt}",
+        evidence=f"{part.evidence()} {caveat}",
         chart="intensity",
     )
 
@@ -233,10 +212,8 @@ def _throttled(totals: Totals) -> Iterator[Finding]:
     part = _Part(totals.states, pl.col("throttled"))
     if not part.gpus:
         return
-    each = totals.states.group_by("gpu").agg(
-        share=(pl.col("weight") * pl.col("throttled")).sum() / pl.col("weight").sum()
-    )
-    worst = each.select(pl.col("share").max()).item()
+    share = (pl.col("weight") * pl.col("throttled")).sum() / pl.sum("weight")
+    worst = totals.states.group_by("gpu").agg(share=share).select(pl.max("share")).item()
     yield part.finding(
         "high",
         worst >= _NOTABLE_SHARE,
@@ -255,8 +232,10 @@ def _xid_errors(errors: pl.DataFrame, cards: pl.DataFrame) -> Iterator[Finding]:
         return
     errors = errors.join(cards, on="gpu").sort("time", "gpu")
     codes = errors["code"].unique().sort().to_list()
-    spelled = [f"{code} ({XID_MEANINGS[code]})" if code in XID_MEANINGS else str(code) for code in codes]
-    suspect = errors.filter(~pl.col("code").is_in(APPLICATION_XIDS))["host"].unique(maintain_order=True)
+    meanings = gpu_models.XID_MEANINGS
+    spelled = [f"{code} ({meanings[code]})" if code in meanings else str(code) for code in codes]
+    by_application = pl.col("code").is_in(gpu_models.APPLICATION_XIDS)
+    suspect = errors.filter(~by_application)["host"].unique(maintain_order=True)
     first = errors.row(0, named=True)
     yield Finding(
         "new_xid_errors",
@@ -272,18 +251,57 @@ def _xid_errors(errors: pl.DataFrame, cards: pl.DataFrame) -> Iterator[Finding]:
     )
 
 
-def unclear_scale(source: str) -> Finding:
+def _unclear_scale(source: str) -> Finding:
     return Finding(
         "gpu_utilization_unclear",
         "warning",
         source,
-        f"{source} never passes 1 while its GPUs draw the power of work. It may be a fraction and no "
+        f"{source} never passes 1 while its GPUs draw the power of work. It may be a fraction and not a "
         "percentage, so it is left out and those GPUs get no class.",
         f'If 1 means fully busy, set `metrics."{source}".unit = "ratio"`, and drop any % from the header.',
-        f"A card with a utilization of at most 1% reached {percent(MODERATE_FROM_PIF)} of its power limit.",
+        f"A card with a utilization of at most 1% reached {percent(gpu_models.MODERATE_FROM_PIF)} of its power limit.",
     )
 
 
-def find(totals: Totals, errors: pl.DataFrame, cards: pl.DataFrame) -> list[Finding]:
-    finders = (_allocated_idle, _holding_memory, _bottlenecked, _unused, _throttled)
-    return [*(finding for finder in finders for finding in finder(totals)), *_xid_errors(errors, cards)]
+def _measures(totals: Totals) -> Iterator[Measure]:
+    for name, label, unit, source, scale, better in _MEANS:
+        if (value := totals.states.select(mean(source)).item()) is None:
+            continue
+        line = totals.timeline.group_by("trial", "bucket").agg(mean(source)).sort("trial", "bucket")
+        estimate = mean_estimate(scale * line[source].to_numpy())
+        error, n = estimate.standard_error, round(estimate.n_effective)
+        yield Measure(name, label, scale * value, unit, error, n, better)
+    if totals.holders.height and totals.states["class"].count() and not sums.is_snapshot(totals.states):
+        yield _idle_hours(totals.states)
+
+
+def _idle_hours(states: pl.DataFrame) -> Measure:
+    """The error comes from the spread between cards, since a forgotten card is idle throughout."""
+    cards = states.group_by("gpu", maintain_order=True).agg(hours=hours(IDLE & pl.col("allocated")))
+    each = cards["hours"].drop_nulls().to_numpy()
+    error = float(each.std(ddof=1)) * math.sqrt(len(each)) if len(each) > 1 else None
+    name, label = "allocated_idle_gpu_hours", "GPUs allocated but idle"
+    return Measure(name, label, float(each.sum()), "GPU-hours", error, len(each), "lower", total=True)
+
+
+def _limits(cards: pl.DataFrame) -> str | None:
+    lacks = {
+        "utilization": ~cards["has_utilization"],
+        "power": ~cards["has_power"],
+        "a power limit or known model": cards["has_power"] & cards["limit_source"].is_null(),
+    }
+    sizes = {what: mask.sum() for what, mask in lacks.items() if mask.any()}
+    named = [f"{size:,} of {cards.height:,} GPUs lack {what}" for what, size in sizes.items()]
+    return f"{'; '.join(named)}." if named else None
+
+
+def conclude(work: sums.Efficiency) -> Conclusions:
+    found = list(map(_unclear_scale, work.fractions))
+    for finder in (_allocated_idle, _holding_memory, _bottlenecked, _unused, _throttled):
+        found += finder(work.totals)
+    found += _xid_errors(work.xid_errors, work.cards)
+    causes = list(unknown_limits(work.cards, work.settings))
+    detail = f"Power intensity is left empty where the power limit is unknown: {'; '.join(causes[:3])}."
+    checks = [POWER_LIMITS.unless(causes, detail)] if work.cards["has_power"].any() else []
+    limits = (_limits(work.cards), needs_zone("the chart over time") if work.mixed_clocks else None)
+    return Conclusions(found, _measures(work.totals), checks, " ".join(filter(None, limits)) or None)

@@ -2,15 +2,7 @@
 
 import polars as pl
 
-from telemetry_assets.catalogue.gpu_models import (
-    BOTTLENECKED_BELOW_PIF,
-    BUSY_FROM_PERCENT,
-    EFFICIENT_FROM_PIF,
-    HELD_FROM_BYTES,
-    IDLE_BELOW_PERCENT,
-    MODERATE_FROM_PERCENT,
-    MODERATE_FROM_PIF,
-)
+from telemetry_assets.catalogue import gpu_models
 
 CLASSES = ("Efficient", "Moderate", "Inefficient", "Bottlenecked", "Idle")
 CLASS = pl.Enum(CLASSES)
@@ -22,17 +14,17 @@ _utilization, _pif = pl.col("utilization_percent"), pl.col("pif")
 
 
 def _class() -> pl.Expr:
-    busy = _utilization >= BUSY_FROM_PERCENT
+    busy = _utilization >= gpu_models.BUSY_FROM_PERCENT
     return (
-        pl.when(_utilization < IDLE_BELOW_PERCENT)
+        pl.when(_utilization < gpu_models.IDLE_BELOW_PERCENT)
         .then(pl.lit("Idle", CLASS))
         .when(_utilization.is_null() | _pif.is_null())
         .then(None)
-        .when(busy & (_pif >= EFFICIENT_FROM_PIF))
+        .when(busy & (_pif >= gpu_models.EFFICIENT_FROM_PIF))
         .then(pl.lit("Efficient", CLASS))
-        .when(busy & (_pif < BOTTLENECKED_BELOW_PIF))
+        .when(busy & (_pif < gpu_models.BOTTLENECKED_BELOW_PIF))
         .then(pl.lit("Bottlenecked", CLASS))
-        .when((_utilization >= MODERATE_FROM_PERCENT) & (_pif >= MODERATE_FROM_PIF))
+        .when((_utilization >= gpu_models.MODERATE_FROM_PERCENT) & (_pif >= gpu_models.MODERATE_FROM_PIF))
         .then(pl.lit("Moderate", CLASS))
         .otherwise(pl.lit("Inefficient", CLASS))
     )
@@ -50,5 +42,5 @@ def with_efficiency(readings: pl.DataFrame) -> pl.DataFrame:
         realized_tflops=pl.col("achievable_tflops") * _pif,
         gap_percent=_utilization - 100 * _pif,
         memory_pressure_percent=pl.when((total > 0) & (used <= total)).then(100 * used / total),
-        parked=(_utilization < _NOTHING_BELOW_PERCENT) & (used >= HELD_FROM_BYTES),
+        parked=(_utilization < _NOTHING_BELOW_PERCENT) & (used >= gpu_models.HELD_FROM_BYTES),
     )

@@ -1,4 +1,4 @@
-"""Brings a GPU's signals, which may be read at different moments, together into a row a reading."""
+"""Brings a GPU's signals, which may be read at different moments, together into one row per reading."""
 
 from typing import NamedTuple
 
@@ -18,9 +18,12 @@ _BESIDE = {
     "gpu_throttled_ratio": "throttled",
     "gpu_power_capped_ratio": "power_capped",
 }
-# These change seldom, so a reading stands until the next, however late that comes.
-_STANDING = {"gpu_power_limit_watts": "power_limit_watts", "gpu_memory_total_bytes": "memory_total_bytes"}
-QUANTITIES = ("gpu_utilization_percent", "gpu_power_watts", "gpu_allocated", *_BESIDE, *_STANDING)
+# These seldom change, so a reading holds until the next, however late that comes.
+_SLOW_CHANGING = {
+    "gpu_power_limit_watts": "power_limit_watts",
+    "gpu_memory_total_bytes": "memory_total_bytes",
+}
+QUANTITIES = ("gpu_utilization_percent", "gpu_power_watts", "gpu_allocated", *_BESIDE, *_SLOW_CHANGING)
 
 # Instant queries that were made one after another describe the same moment.
 _TOGETHER_SECONDS = 60.0
@@ -31,14 +34,14 @@ _NO_READINGS = pl.DataFrame(
 
 
 class Batch(NamedTuple):
-    """`holdings` has a row for each holder of each reading: its `row`, the `namespace`, `pod` and `part`."""
+    """`holdings` has one row per holder and reading: its `row`, the `namespace`, `pod` and `part`."""
 
     readings: pl.DataFrame
     holdings: pl.DataFrame
 
 
 def one_signal_each(series: pl.DataFrame, cards: pl.DataFrame) -> pl.DataFrame:
-    """Number the signals by GPU. Where qualifiers split a quantity, its longest signal speaks for the card."""
+    """Number the signals by GPU. Where qualifiers split a quantity, the longest signal is used."""
     numbered = series.join(cards.select("trial", "entity", "gpu"), on=["trial", "entity"])
     ordered = numbered.sort("gpu", "quantity", "samples", "series", descending=[False, False, True, False])
     return ordered.filter(
@@ -47,7 +50,7 @@ def one_signal_each(series: pl.DataFrame, cards: pl.DataFrame) -> pl.DataFrame:
 
 
 def _load(experiment: Experiment, series: pl.DataFrame, quantity: str) -> pl.DataFrame:
-    """signal, gpu, time, value and `reach`, the seconds to either side that a reading speaks for."""
+    """signal, gpu, time, value and `reach`, the seconds to either side for which a reading is valid."""
     wanted = series.filter(pl.col("quantity") == quantity).sort("series")
     if wanted.is_empty():
         return _NO_READINGS
@@ -64,18 +67,15 @@ def _nearest(rows: pl.DataFrame, other: pl.DataFrame, column: str) -> pl.Series:
         return pl.repeat(None, rows.height, dtype=other.schema[column], eager=True)
     if rows.select(_KEY).equals(other.select(_KEY)):
         return other[column]
+    other = other.select(*_KEY, column, "reach", at="time")
     joined = rows.select(_KEY).join_asof(
-        other.select(*_KEY, column, "reach", at="time"),
-        on="time",
-        by="gpu",
-        strategy="nearest",
-        check_sortedness=False,
+        other, on="time", by="gpu", strategy="nearest", check_sortedness=False
     )
     distance = (pl.col("time") - pl.col("at")).dt.total_microseconds().abs() / 1e6
     return joined.select(pl.when(distance <= pl.col("reach")).then(column)).to_series()
 
 
-def _standing(rows: pl.DataFrame, other: pl.DataFrame) -> pl.Series:
+def _last_reported(rows: pl.DataFrame, other: pl.DataFrame) -> pl.Series:
     """For each row, the value last reported; before the first report, that one's."""
     if other.is_empty():
         return pl.repeat(None, rows.height, dtype=pl.Float64, eager=True)
@@ -105,12 +105,8 @@ def _holdings(rows: pl.DataFrame, allocated: pl.DataFrame, series: pl.DataFrame)
         for label in ("namespace", "pod")
     }
     holders = series.select("signal", **names).sort("namespace", "pod", "signal")
-    placed = pl.DataFrame(
-        {
-            "row": _nearest(allocated, rows, "row"),
-            "holder": holders["signal"].arg_sort().gather(allocated["signal"]),
-        }
-    ).drop_nulls()
+    holder = holders["signal"].arg_sort().gather(allocated["signal"])
+    placed = pl.DataFrame({"row": _nearest(allocated, rows, "row"), "holder": holder}).drop_nulls()
     if not placed.select((pl.col("row").diff() > 0).all()).item():
         placed = placed.unique().sort("row", "holder")
     sharing = placed["row"].rle().struct.field("len").gather(placed["row"].rle_id())
@@ -121,7 +117,6 @@ def _holdings(rows: pl.DataFrame, allocated: pl.DataFrame, series: pl.DataFrame)
 
 def read_batch(experiment: Experiment, series: pl.DataFrame, cards: pl.DataFrame) -> Batch:
     """The readings of some GPUs, in the order of `gpu` and time, with their efficiency."""
-
     series = series.with_row_index("signal")
 
     def load(quantity: str) -> pl.DataFrame:
@@ -134,7 +129,7 @@ def read_batch(experiment: Experiment, series: pl.DataFrame, cards: pl.DataFrame
     holdings = _holdings(rows, load("gpu_allocated"), series)
     rows = rows.with_columns(
         *(_nearest(rows, load(quantity), "value").alias(name) for quantity, name in _BESIDE.items()),
-        *(_standing(rows, load(quantity)).alias(name) for quantity, name in _STANDING.items()),
+        *(_last_reported(rows, load(quantity)).alias(name) for quantity, name in _SLOW_CHANGING.items()),
         *(cards[name].gather(rows["gpu"]) for name in ("registry_watts", "achievable_tflops")),
         seconds=held_seconds("gpu", of_signal("cadence_seconds"), of_signal("staleness_seconds")),
     )

@@ -1,24 +1,28 @@
 """The report's section on GPU efficiency."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import polars as pl
 
-from telemetry_assets.analyses.efficiency.findings import is_snapshot
 from telemetry_assets.analyses.efficiency.formulas import CLASSES
-from telemetry_assets.analyses.efficiency.totals import MEANS, Totals, by_holder, hours, mean
+from telemetry_assets.analyses.efficiency.totals import (
+    MEANS,
+    Efficiency,
+    Totals,
+    by_holder,
+    hours,
+    is_snapshot,
+    mean,
+)
 from telemetry_assets.analyses.shared import charts
-from telemetry_assets.analyses.shared.blocks import Block, Chart, Stats, Text, filled_rows
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Stats, Text, filled_rows, trial_header
 from telemetry_assets.catalogue.gpu_models import BOTTLENECKED_BELOW_PIF, BUSY_FROM_PERCENT
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.words import amount, count, figure, percent
 
 _UNCLASSIFIED = "Not classified"
-_COLOURS = dict(
-    zip(CLASSES, (charts.GREEN, charts.SKY, charts.ORANGE, charts.VERMILION, charts.GREY), strict=True)
-)
-_COLOURS[_UNCLASSIFIED] = "#DDE1E6"
+_PALETTE = (charts.GREEN, charts.SKY, charts.ORANGE, charts.VERMILION, charts.GREY, "#DDE1E6")
+_COLOURS = dict(zip((*CLASSES, _UNCLASSIFIED), _PALETTE, strict=True))
 _MAX_BARS = 12
 _MEAN_HEADERS = {
     "utilization_percent": "Utilization (%)",
@@ -54,19 +58,10 @@ def _intensity(sample: pl.DataFrame) -> Iterator[Chart]:
     points = sample.drop_nulls().sort("class", maintain_order=True).cast({"class": pl.String})
     if points.is_empty():
         return
-    ranges: dict[str, Any] = {
-        "xaxis": {"range": [-2, 102]},
-        "yaxis": {"range": [0, 1.03]},
-        "showlegend": True,
-    }
+    titles = "Utilization (%)", "Power intensity (power / limit)"
+    x, y = {"range": [-2, 102]}, {"range": [0, 1.03]}
     plot = charts.scatter(
-        points,
-        "utilization_percent",
-        "pif",
-        "Utilization (%)",
-        "Power intensity (power / limit)",
-        "class",
-        **ranges,
+        points, "utilization_percent", "pif", *titles, "class", xaxis=x, yaxis=y, showlegend=True
     )
     for trace in plot["data"]:
         trace["marker"] = trace["marker"] | {"color": _COLOURS[trace["name"]]}
@@ -84,10 +79,9 @@ def _classes(states: pl.DataFrame) -> Iterator[Chart]:
     if not states["class"].count():
         return
     weight = pl.col("weight")
+    group = _path("cluster", "model").replace(UNKNOWN, "All GPUs").str.replace("NVIDIA ", "")
     shares = (
-        states.group_by(
-            "class", group=_path("cluster", "model").replace(UNKNOWN, "All GPUs").str.replace("NVIDIA ", "")
-        )
+        states.group_by("class", group=group)
         .agg(weight.sum())
         .sort("class", "group", nulls_last=True)
         .with_columns(
@@ -103,25 +97,17 @@ def _classes(states: pl.DataFrame) -> Iterator[Chart]:
     for trace in plot["data"]:
         trace["marker"] = {"color": _COLOURS[trace["name"]]}
     overall = shares.group_by("class").agg(weight.sum()).sort("weight", "class", descending=[True, False])
-    parts = [
-        f"{percent(size / overall['weight'].sum())} {name.lower()}"
-        for name, size in overall.head(3).iter_rows()
-    ]
+    parts = [f"{percent(size / overall['weight'].sum())} {name.lower()}" for name, size in overall.rows()[:3]]
     yield Chart("classes", "Time in each class", plot, f"GPU time is {', '.join(parts)}.")
 
 
 def _over_time(timeline: pl.DataFrame) -> Iterator[Chart]:
-    means = timeline.group_by("bucket").agg(
-        mean("utilization_percent"), mean("gap_percent"), pif=100 * mean("pif")
-    )
-    means = means.sort("bucket")
+    means = timeline.group_by("bucket").agg(mean("utilization_percent"), pif=100 * mean("pif"))
     named = {"utilization_percent": "Utilization", "pif": "RFU"}
     drawn = [name for name in named if means[name].count() > 2]
     if not drawn:
         return
-    traces = [
-        trace | {"name": named[name]} for name in drawn for trace in charts.line_traces(means, "bucket", name)
-    ]
+    traces = [charts.line_traces(means, "bucket", column, name=named[column])[0] for column in drawn]
     plot = charts.figure(
         traces, "Time (UTC)", "Mean over GPUs (%)", yaxis={"range": [0, 102]}, showlegend=True
     )
@@ -147,52 +133,41 @@ def _holders(totals: Totals) -> Iterator[Block]:
         reading = f"{idle['name'][0]} holds {percent(share)} of the allocated {unit} that stood idle."
         yield Chart("idle-holders", "Allocated but idle, by namespace", plot, reading)
     headers = {"cluster": "Cluster", "namespace": "Namespace", "pod": "Pod", "gpus": "GPUs"}
-    headers |= {"utilization_percent": "Utilization (%)", "pif": "Power intensity"} | (
-        {} if snapshot else _IDLE_HEADERS
-    )
+    headers |= {"utilization_percent": "Utilization (%)", "pif": "Power intensity"}
+    headers |= {} if snapshot else _IDLE_HEADERS
     pods = by_holder(totals, "cluster", "namespace", "pod")
     yield filled_rows(
         "Who holds the GPUs, most idle first", pods, headers, "All rows are in gpu_allocations."
     )
 
 
-def blocks(totals: Totals, summary: pl.DataFrame) -> list[Block]:
-    models = (
-        totals.states.group_by("cluster", "model", "limit_source")
-        .agg(*map(mean, _MEAN_HEADERS), gpus=pl.col("entity").n_unique())
-        .sort("cluster", "model", "limit_source")
-    )
-    model_headers = {
-        "cluster": "Cluster",
-        "model": "Model",
-        "gpus": "GPUs",
-        "limit_source": "Power limit from",
-    }
-    gpu_headers = {"entity": "GPU", "host": "Host"} | (
-        {"trial": "Trial"} if summary["trial"].n_unique() > 1 else {}
-    )
-    gpu_headers |= {"power_watts": "Power (W)", "gap_percent": "Gap (points)"}
-    gpu_headers |= {name: header for name, header in _MEAN_HEADERS.items() if name.endswith("_percent")}
-    gpu_headers |= {} if is_snapshot(totals.states) else {"idle_gpu_hours": "Idle (GPU-hours)"}
+def _gpus(summary: pl.DataFrame, snapshot: bool) -> Block:
+    headers = {"entity": "GPU", "host": "Host"} | trial_header(summary)
+    headers |= {"power_watts": "Power (W)", "gap_percent": "Gap (points)"}
+    headers |= {name: header for name, header in _MEAN_HEADERS.items() if name.endswith("_percent")}
+    headers |= {} if snapshot else {"idle_gpu_hours": "Idle (GPU-hours)"}
     order = "widest gap" if summary["gap_percent"].count() else "least busy"
-    ranked = summary.sort(
-        "gap_percent", -pl.col("utilization_percent"), descending=True, nulls_last=True, maintain_order=True
+    keys = pl.col("gap_percent"), -pl.col("utilization_percent")
+    ranked = summary.sort(keys, descending=True, nulls_last=True, maintain_order=True)
+    return filled_rows(f"GPUs, {order} first", ranked, headers, "All rows are in gpu_summary.")
+
+
+def section(work: Efficiency) -> Iterator[Block]:
+    states = work.totals.states
+    yield _stats(states)
+    yield Text(
+        "Utilization says only that a kernel was running. Power intensity, the power over its limit, says "
+        "how hard; RFU is the same in percent. Power is a proxy for work: a card draws some when idle, and "
+        "sound code can draw little."
     )
-    return [
-        _stats(totals.states),
-        Text(
-            "Utilization says only that a kernel was running. Power intensity, the power over its limit, says "
-            "how hard; RFU is the same in percent. Power is a proxy for work: a card draws some when idle, and "
-            "sound code can draw little."
-        ),
-        *_intensity(totals.sample),
-        *_classes(totals.states),
-        *_over_time(totals.timeline),
-        filled_rows("Means by model", models, model_headers | _MEAN_HEADERS),
-        *_holders(totals),
-        *(
-            [filled_rows(f"GPUs, {order} first", ranked, gpu_headers, "All rows are in gpu_summary.")]
-            if summary.height > 1
-            else []
-        ),
-    ]
+    yield from _intensity(work.totals.sample)
+    yield from _classes(states)
+    if not work.mixed_clocks:
+        yield from _over_time(work.totals.timeline)
+    keys = ("cluster", "model", "limit_source")
+    models = states.group_by(keys).agg(*map(mean, _MEAN_HEADERS), gpus=pl.n_unique("entity")).sort(keys)
+    headers = {"cluster": "Cluster", "model": "Model", "gpus": "GPUs", "limit_source": "Power limit from"}
+    yield filled_rows("Means by model", models, headers | _MEAN_HEADERS)
+    yield from _holders(work.totals)
+    if work.summary.height > 1:
+        yield _gpus(work.summary, is_snapshot(states))

@@ -1,5 +1,7 @@
 """The tables and the check of the GPU efficiency analysis."""
 
+from telemetry_assets.analyses.efficiency.totals import Efficiency, by_holder
+from telemetry_assets.analyses.shared.base import Outputs
 from telemetry_assets.schemas.checks import Check
 from telemetry_assets.schemas.table import ENTITY, HOST, TIME, TRIAL, Table, flag, integer, number, text
 
@@ -18,7 +20,7 @@ _MEANS = (
 
 GPU_EFFICIENCY = Table(
     "gpu_efficiency",
-    "A row for each reading of a GPU: how busy it was, and how much of its power limit that drew.",
+    "One row per reading of a GPU: how busy it was, and how much of its power limit that drew.",
     (
         TRIAL,
         ENTITY,
@@ -49,7 +51,7 @@ GPU_EFFICIENCY = Table(
 
 GPU_SUMMARY = Table(
     "gpu_summary",
-    "A row for each GPU: its means over time, its idle time and its faults.",
+    "One row per GPU: its means over time, its idle time and its faults.",
     (
         TRIAL,
         ENTITY,
@@ -95,3 +97,12 @@ POWER_LIMITS = Check(
     "Set fleet.gpu_model where the data names no model, add a model that we lack under fleet.gpu_models, "
     "or export DCGM_FI_DEV_ENFORCED_POWER_LIMIT.",
 )
+
+
+def frames(work: Efficiency) -> Outputs:
+    allocations = by_holder(work.totals, *GPU_ALLOCATIONS.key)
+    return {
+        GPU_EFFICIENCY.name: work.readings(),
+        GPU_SUMMARY.name: work.summary,
+        GPU_ALLOCATIONS.name: allocations,
+    }

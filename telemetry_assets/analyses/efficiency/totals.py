@@ -1,6 +1,6 @@
 """Reduces batches of readings to frames that are small enough to keep."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from telemetry_assets.analyses.efficiency.readings import Batch
 from telemetry_assets.analyses.shared.charts import MAX_SCATTER_POINTS
 from telemetry_assets.analyses.shared.holding import known_sum
 from telemetry_assets.catalogue.gpu_models import EFFICIENT_FROM_PIF
+from telemetry_assets.settings.fleet import FleetSettings
 from telemetry_assets.storage.experiment import Experiment
 
 MEANS = (
@@ -18,6 +19,8 @@ MEANS = (
 )
 _STATE = ("gpu", "class", "allocated", "parked", "throttled", "power_capped")
 _TIMELINE_POINTS = 300
+# Readings that cover less than this per GPU are a snapshot: they say nothing about hours.
+_SNAPSHOT_SECONDS = 10
 
 IDLE = (pl.col("class") == "Idle").fill_null(False)
 BOTTLENECKED = (pl.col("class") == "Bottlenecked").fill_null(False)
@@ -36,6 +39,23 @@ class Totals(NamedTuple):
     sample: pl.DataFrame
 
 
+class Efficiency(NamedTuple):
+    """readings: gives the rows of `gpu_efficiency`, whole or in batches.
+
+    fractions: the sources of utilization that were left out, since they may be fractions.
+    mixed_clocks: only some GPUs state their time zone, so they share no timeline.
+    """
+
+    cards: pl.DataFrame
+    totals: Totals
+    summary: pl.DataFrame
+    xid_errors: pl.DataFrame
+    readings: Callable[[], pl.DataFrame | Iterable[pl.DataFrame]]
+    fractions: list[str]
+    mixed_clocks: bool
+    settings: FleetSettings
+
+
 def mean(name: str) -> pl.Expr:
     weight = pl.col(f"{name}_weight").sum()
     return pl.when(weight > 0).then(pl.col(f"{name}_sum").sum() / weight).alias(name)
@@ -52,6 +72,14 @@ def kwh(where: pl.Expr | bool = True) -> pl.Expr:
 def recoverable_hours() -> pl.Expr:
     """The time saved if the same energy were drawn at the Efficient class's intensity."""
     return hours() * (1 - mean("pif") / EFFICIENT_FROM_PIF)
+
+
+def seconds_per_gpu(states: pl.DataFrame) -> float:
+    return float(states["seconds"].sum()) / states["gpu"].n_unique()
+
+
+def is_snapshot(states: pl.DataFrame) -> bool:
+    return seconds_per_gpu(states) < _SNAPSHOT_SECONDS
 
 
 def _summed(readings: pl.DataFrame, by: Iterable[str], means: Iterable[str]) -> pl.DataFrame:
@@ -116,9 +144,7 @@ def add_up(batches: Iterable[Batch], series: pl.DataFrame, cards: pl.DataFrame) 
                 readings.select("utilization_percent", "pif", "class")[picked],
             )
         )
-    states, holders, timeline, sample = (
-        pl.concat(frames, how="diagonal") for frames in zip(*parts, strict=True)
-    )
+    states, holders, timeline, sample = (pl.concat(each, how="diagonal") for each in zip(*parts, strict=True))
     facts = cards.select("gpu", "trial", "entity", "host", "cluster", "model", "limit_source")
     return Totals(
         states.join(facts, on="gpu", maintain_order="left"),
@@ -131,23 +157,19 @@ def add_up(batches: Iterable[Batch], series: pl.DataFrame, cards: pl.DataFrame) 
 def new_xid_errors(experiment: Experiment, cards: pl.DataFrame) -> pl.DataFrame:
     """gpu, time and code of each XID that arose in the data's time.
 
-    The code sticks, so one that stands from a GPU's first reading on is old. Some exporters have no
+    The code persists, so one that is there at a GPU's first reading is old. Some exporters have no
     series until the first error, so one that appears later is new.
     """
-    first_seen = (
-        experiment.find("gpu_utilization_percent", "gpu_power_watts")
-        .group_by("trial", "entity")
-        .agg(first_seen=pl.col("start").min())
+    gpu = ["trial", "entity"]
+    first = (
+        experiment.find("gpu_utilization_percent", "gpu_power_watts").group_by(gpu).agg(seen=pl.min("start"))
     )
     series = (
         experiment.find("gpu_last_xid")
         .filter(pl.col("max") > 0)
-        .join(
-            cards.select("trial", "entity", "gpu").join(first_seen, on=["trial", "entity"]),
-            on=["trial", "entity"],
-        )
+        .join(cards.select(*gpu, "gpu").join(first, on=gpu), on=gpu)
         .with_columns(
-            late=(pl.col("start") - pl.col("first_seen")).dt.total_seconds() > pl.col("staleness_seconds")
+            late=(pl.col("start") - pl.col("seen")).dt.total_seconds() > pl.col("staleness_seconds")
         )
     )
     code = pl.col("value")
@@ -161,13 +183,12 @@ def new_xid_errors(experiment: Experiment, cards: pl.DataFrame) -> pl.DataFrame:
 
 
 def _time_spent() -> list[pl.Expr]:
+    has_utilization, has_pif = (pl.sum(f"{name}_weight") > 0 for name in ("utilization_percent", "pif"))
     return [
         hours().alias("gpu_hours"),
-        pl.when(pl.col("utilization_percent_weight").sum() > 0).then(hours(IDLE)).alias("idle_gpu_hours"),
-        pl.when(pl.col("utilization_percent_weight").sum() > 0).then(kwh(IDLE)).alias("idle_kwh"),
-        pl.when(pl.col("utilization_percent_weight").sum() * pl.col("pif_weight").sum() > 0)
-        .then(hours(BOTTLENECKED))
-        .alias("bottlenecked_gpu_hours"),
+        pl.when(has_utilization).then(hours(IDLE)).alias("idle_gpu_hours"),
+        pl.when(has_utilization).then(kwh(IDLE)).alias("idle_kwh"),
+        pl.when(has_utilization & has_pif).then(hours(BOTTLENECKED)).alias("bottlenecked_gpu_hours"),
     ]
 
 
@@ -192,7 +213,7 @@ def by_gpu(totals: Totals, errors: pl.DataFrame, reporting: pl.DataFrame) -> pl.
 
 
 def by_holder(totals: Totals, *keys: str) -> pl.DataFrame:
-    """Time and means for each value of `keys`, the one that leaves most idle first."""
+    """Time and means for each value of `keys`, with the most idle time first."""
     return (
         totals.holders.group_by(keys, maintain_order=True)
         .agg(

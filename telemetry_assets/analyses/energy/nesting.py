@@ -191,8 +191,8 @@ def _nested(counted: Sequence[Meter]) -> Iterator[str]:
                 yield f"{domain} in {outer}"
 
 
-def lay_out(meters: Sequence[Meter], configured: Sequence[str], count_pods: bool) -> Layout:
-    """Arrange one machine's meters. `configured` is the setting `energy.count`."""
+def lay_out(meters: Sequence[Meter], count: Sequence[str], count_pods: bool) -> Layout:
+    """Arrange one machine's meters. `count` is the setting `energy.count`."""
     layout = Layout()
     meters = _under_one_name(meters, layout)
     live = [meter for meter in meters if meter.max > 0] or list(meters)
@@ -208,19 +208,19 @@ def lay_out(meters: Sequence[Meter], configured: Sequence[str], count_pods: bool
     layout.leave_out(layout.pod_meters, "A share of its machine's energy.")
     if unplaced := [meter for meter in live if not meter.placed]:
         _settle_unplaced(unplaced, layout)
-    if configured:
+    if count:
         layout.counted = [
-            meter for meter in meters if not meter.unclear and _is_named(meter, configured, hardware)
+            meter for meter in meters if not meter.unclear and _is_named(meter, count, hardware)
         ]
         layout.overlapping, layout.untyped = (
             [],
-            [m for m in layout.untyped if _is_named(m, configured, hardware)],
+            [m for m in layout.untyped if _is_named(m, count, hardware)],
         )
         layout.leave_out(meters, "Not in energy.count.")
-        layout.matched = [name for name in configured if any(_is_named(m, [name], hardware) for m in meters)]
+        layout.matched = [name for name in count if any(_is_named(m, [name], hardware) for m in meters)]
         layout.nested = list(_nested(layout.counted))
     layout.comparisons = list(_comparisons(hardware, pods, own, layout.counted))
-    if not configured and count_pods and pods and all(meter.kind == "gpu" for meter in layout.counted):
+    if not count and count_pods and pods and all(meter.kind == "gpu" for meter in layout.counted):
         repeats = ("total", "platform", "gpu") if layout.counted else ()
         layout.counted += _outermost(
             {d: parts for d, parts in pods.items() if d not in repeats}, None, layout
@@ -230,11 +230,11 @@ def lay_out(meters: Sequence[Meter], configured: Sequence[str], count_pods: bool
     return layout
 
 
-def _is_named(meter: Meter, configured: Sequence[str], hardware: Domains) -> bool:
+def _is_named(meter: Meter, count: Sequence[str], hardware: Domains) -> bool:
     """A bare domain means the machine's meter of it, and the pods' only where the machine has none."""
     names = [meter.source, meter.metric, *([] if meter.kind == "pod" and hardware else [meter.domain])]
     return any(
         name.casefold() == wanted.casefold() or fnmatchcase(name.casefold(), wanted.casefold())
         for name in names
-        for wanted in configured
+        for wanted in count
     )

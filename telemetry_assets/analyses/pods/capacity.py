@@ -65,7 +65,7 @@ def _unchecked(scaling: Scaling, replicas: int) -> Iterator[str]:
 def cautions(scaling: Scaling, replicas: int) -> list[str]:
     """Why a count may not run as its trace shows."""
     workload, machine = scaling.workload, scaling.machine
-    points = [point for point in workload.points if point.sound]
+    points = workload.sound
     notes = []
     if short := shortfalls(scaling, replicas):
         notes.append(
@@ -81,8 +81,7 @@ def cautions(scaling: Scaling, replicas: int) -> list[str]:
     elif (full := find_saturation(workload, machine)) and replicas > full.point.replicas:
         notes.append(
             f"{replicas} replicas do not fit the {full.resource}, which is saturated at "
-            f"{full.point.replicas}. "
-            "In the trace they share it, and wait."
+            f"{full.point.replicas}. In the trace they share it, and wait."
         )
     if replicas > points[-1].replicas:
         notes += _unchecked(scaling, replicas)

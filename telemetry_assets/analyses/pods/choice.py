@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from telemetry_assets.analyses.pods import names
-from telemetry_assets.analyses.pods.contention import Saturation, surplus_unit
-from telemetry_assets.analyses.pods.points import Point, Workload
+from telemetry_assets.analyses.pods.contention import Saturation, surplus_cost
+from telemetry_assets.analyses.pods.points import Workload
 from telemetry_assets.analyses.pods.scaling import LATENCIES, Scaling
 from telemetry_assets.analyses.shared.base import Finding
 from telemetry_assets.settings.pods import PodSettings
 from telemetry_assets.words import amount, count, duration, figure, percent
 
 # More replicas gain nothing if they add under 5%, and under a quarter of their share of the count.
-_NO_GAIN, _NO_GAIN_OF_DUE = 0.05, 0.25
+_NO_GAIN, _NO_GAIN_OF_LINEAR = 0.05, 0.25
 _DEFAULT_TARGET_FACTOR = 2
 
 
@@ -21,68 +21,48 @@ def fewest_for_full_throughput(counts: Sequence[int], rates: Sequence[float]) ->
         index
         for index, (replicas, rate) in enumerate(zip(counts, rates, strict=True))
         if all(
-            more / rate - 1 <= min(_NO_GAIN, _NO_GAIN_OF_DUE * (larger / replicas - 1))
+            more / rate - 1 <= min(_NO_GAIN, _NO_GAIN_OF_LINEAR * (larger / replicas - 1))
             for larger, more in zip(counts[index:], rates[index:], strict=True)
         )
     )
 
 
-def plateau(workload: Workload) -> Point | None:
+def plateau_finding(workload: Workload, saturation: Saturation | None) -> Finding | None:
     """The measured count past which throughput was seen to gain nothing."""
-    points = workload.having(names.THROUGHPUT)
-    if len(points) < 2:
+    if len(points := workload.having(names.THROUGHPUT)) < 2:
         return None
-    index = fewest_for_full_throughput(
-        [p.replicas for p in points], [p.means[names.THROUGHPUT] for p in points]
-    )
-    return points[index] if index < len(points) - 1 else None
-
-
-def plateau_finding(workload: Workload, saturation: Saturation | None, chart: str | None) -> Finding | None:
-    if not (knee := plateau(workload)):
+    counts, throughputs = [p.replicas for p in points], [p.means[names.THROUGHPUT] for p in points]
+    knee, last = points[fewest_for_full_throughput(counts, throughputs)], points[-1]
+    if knee is last:
         return None
-    points = workload.having(names.THROUGHPUT)
-    last = points[-1]
     before, after = knee.means[names.LATENCY], last.means[names.LATENCY]
     waits, speeds_up = after > (1 + _NO_GAIN) * before > 0, before > (1 + _NO_GAIN) * after > 0
-    paid = (
-        f", and latency goes from {duration(before)} to {duration(after)} ({figure(after / before, 2)} times)"
-        if waits or speeds_up
-        else ""
-    )
+    paid = ""
+    if waits or speeds_up:
+        paid = f", and latency goes from {duration(before)} to {duration(after)} ({figure(after / before, 2)} times)"
     if saturation:
         cause = f" The {saturation.resource} is the limit."
     elif waits:
         cause = " No measured resource is full: look for a lock, a pod's CPU limit or a service that the pods call."
     else:
         cause = " No measured resource is full, so the offered load may be the limit: test with more before cutting."
-    advice, surplus = (
-        f"Run no more than {knee.counted} on this machine.{cause}",
-        last.replicas - knee.replicas,
-    )
+    advice = f"Run no more than {knee.counted} on this machine.{cause}"
     if speeds_up:
         advice = (
             "The offered load looks fixed, and more replicas answer it sooner: choose the count by latency."
         )
-        surplus = 0
+    nearby = points[: points.index(knee) + 4][-8:]
+    rates = ", ".join(f"{figure(p.means[names.THROUGHPUT])} at {p.replicas}" for p in nearby)
     return Finding(
         "throughput_plateau",
         "warning" if waits and not saturation else "info",
         workload.name,
         f"{workload.name} gains no throughput past {knee.counted}. At {last.replicas} it serves "
-        f"{figure(last.means[names.THROUGHPUT])} requests a second against "
+        f"{figure(last.means[names.THROUGHPUT])} requests per second against "
         f"{figure(knee.means[names.THROUGHPUT])}{paid}.",
         advice,
-        "Requests a second by measured count: "
-        + ", ".join(
-            f"{figure(p.means[names.THROUGHPUT])} at {p.replicas}"
-            for p in points[: points.index(knee) + 4][-8:]
-        )
-        + ".",
-        cost=surplus or None,
-        cost_unit=surplus_unit(surplus) if surplus else None,
-        share=surplus / last.replicas or None,
-        chart=chart,
+        f"Requests per second by measured count: {rates}.",
+        **surplus_cost(0 if speeds_up else last.replicas - knee.replicas, last.replicas),
     )
 
 
@@ -99,9 +79,7 @@ def _options(scaling: Scaling, metric: str) -> dict[int, tuple[float, float, boo
     return dict(sorted(options.items()))
 
 
-def target_finding(
-    scaling: Scaling, settings: PodSettings, blind_timer: bool, chart: str | None
-) -> Finding | None:
+def target_finding(scaling: Scaling, settings: PodSettings, blind_timer: bool) -> Finding | None:
     name, statistic = scaling.workload.name, settings.latency_statistic
     options = _options(scaling, LATENCIES[statistic])
     given = settings.latency_targets.get(name) or settings.latency_target
@@ -121,38 +99,34 @@ def target_finding(
             f"at {count(quickest, 'replica')}.",
             "Make a request cheaper, use a faster machine, or relax the target.",
             f"Counts from {fewest} to {max(options)} were compared.",
-            chart=chart,
         )
     best = within[fewest_for_full_throughput(within, [options[replicas][1] for replicas in within])]
     latency, rate, measured = options[best]
-    advice = f"Run {count(best, 'replica')}" + (
-        "." if measured else ", after one trial to confirm the prediction."
-    )
+    advice = f"Run {count(best, 'replica')}"
+    advice += "." if measured else ", after one trial to confirm the prediction."
     if blind_timer:
         advice += " Fix the latency timer first: real requests take longer than it says."
     if best == max(options):
         advice += " It is the largest count measured, so a larger one may do better."
+    evidence = "It is the fewest replicas that give the most throughput, of the "
+    evidence += f"{count(len(within), 'count')} that meet the target."
+    if not given:
+        advice += " Set `pods.latency_target` to your own target."
+        evidence += f" No target is set, so this one is twice the latency at {count(fewest, 'replica')}."
     return Finding(
         "latency_target",
         "info",
         name,
-        f"Under {goal}, the best count for {name} is {best}: {figure(rate)} requests a second at "
+        f"Under {goal}, the best count for {name} is {best}: {figure(rate)} requests per second at "
         + (f"{duration(latency)}." if measured else f"up to {duration(latency)}, as predicted."),
-        advice + ("" if given else " Set `pods.latency_target` to your own target."),
-        "It is the fewest replicas that give the most throughput, of the "
-        f"{count(len(within), 'count')} that meet the target."
-        + (
-            ""
-            if given
-            else f" No target is set, so this one is twice the latency at {count(fewest, 'replica')}."
-        ),
+        advice,
+        evidence,
         confidence="low" if blind_timer else None if measured else "medium",
-        chart=chart,
     )
 
 
 def joules_per_request(workload: Workload) -> tuple[str, dict[int, float]]:
-    """What was metered, and its energy for a request by count. A meter that other workloads load is not used."""
+    """What was metered, and its energy per request by count. A meter that other workloads load is not used."""
     for metered, metric in (("node", names.NODE_POWER), ("GPU", names.GPU_POWER)):
         points = [
             p for p in workload.having(metric, names.THROUGHPUT) if all(s.trace.exclusive for s in p.stays)
@@ -163,27 +137,21 @@ def joules_per_request(workload: Workload) -> tuple[str, dict[int, float]]:
     return "", {}
 
 
-def energy_finding(workload: Workload, chart: str | None) -> Finding | None:
+def energy_finding(workload: Workload) -> Finding | None:
     metered, joules = joules_per_request(workload)
     if not joules:
         return None
-    best = next(
-        replicas for replicas, each in joules.items() if each <= (1 + _NO_GAIN) * min(joules.values())
-    )
+    best = next(n for n, each in joules.items() if each <= (1 + _NO_GAIN) * min(joules.values()))
     worst = max(joules, key=joules.__getitem__)
     excess = joules[worst] / joules[best] - 1
     if excess > _NO_GAIN:
-        compared, advice = (
-            f", and {percent(excess)} more at {worst}",
-            f"For the least energy, run {count(best, 'replica')}.",
-        )
+        compared = f", and {percent(excess)} more at {worst}"
+        advice = f"For the least energy, run {count(best, 'replica')}."
     elif len(joules) > 1:
-        compared, advice = (
-            ", and about the same at the other counts",
-            "Choose the count by latency and throughput.",
-        )
+        compared = ", and about the same at the other counts"
+        advice = "Choose the count by latency and throughput."
     else:
-        compared, advice = "", "Measure other counts to see which is the most frugal."
+        compared, advice = "", "Measure other counts to see which uses the least energy."
     return Finding(
         "energy_per_request",
         "info",
@@ -192,5 +160,4 @@ def energy_finding(workload: Workload, chart: str | None) -> Finding | None:
         f"{count(best, 'replica')}{compared}.",
         advice,
         f"Mean {metered} power, idle draw included, over mean throughput, at {count(len(joules), 'count')}.",
-        chart=chart,
     )

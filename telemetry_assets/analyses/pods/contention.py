@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,9 +21,10 @@ from telemetry_assets.words import duration, figure, percent
 
 # A pod this much slower than with the fewest replicas has begun to suffer.
 _SLOWED = 1.15
-# The decline is immediate if the first replicas added bring less than this part of their due.
+# The decline is immediate if the first replicas added bring less than this share of a linear gain.
 _IMMEDIATE_GAIN = 0.5
 
+_PRESSURES = {"memory": names.MEMORY_PRESSURE, "storage": names.IO_PRESSURE, "CPU": names.CPU_PRESSURE}
 _FIXES = {
     "CPU": "add cores or nodes, or cut the CPU time of a request",
     "GPU": "add a GPU, batch requests, or use a lighter model",
@@ -45,11 +46,7 @@ def _signs(point: Point, machine: Machine) -> Iterator[tuple[str, str]]:
     full = {resource: level for resource, level in busy.items() if level >= FULL_PERCENT}
     for resource in sorted(full, key=full.__getitem__, reverse=True):
         yield resource, f"is {percent(full[resource] / 100)} busy"
-    for resource, metric in (
-        ("memory", names.MEMORY_PRESSURE),
-        ("storage", names.IO_PRESSURE),
-        ("CPU", names.CPU_PRESSURE),
-    ):
+    for resource, metric in _PRESSURES.items():
         for level in (means[metric], means[names.NODE_PRESSURE[metric]]):
             # A node always has some task waiting for a core well before its cores are all busy.
             spare_cores = resource == "CPU" and busy["CPU"] < FULL_PERCENT and level != means[metric]
@@ -72,7 +69,7 @@ def _outgrown(points: list[Point], machine: Machine) -> set[str]:
 
 def find_saturation(workload: Workload, machine: Machine) -> Saturation | None:
     """The first count at which a resource is full, and past which throughput stops growing."""
-    points = [point for point in workload.points if point.sound] or workload.points
+    points = workload.sound or workload.points
     no_limit = _outgrown(points, machine) | ({"GPU"} if workload.adds_gpus else set())
     for index, point in enumerate(points):
         signs = [sign for sign in _signs(point, machine) if sign[0] not in no_limit]
@@ -84,11 +81,8 @@ def find_saturation(workload: Workload, machine: Machine) -> Saturation | None:
 
 def _growth(first: Point, point: Point, metric: str) -> float:
     """NaN where either count lacks the metric."""
-    return (
-        point.means[metric] / first.means[metric]
-        if first.means[metric] > 0 < point.means[metric]
-        else math.nan
-    )
+    before, after = first.means[metric], point.means[metric]
+    return after / before if before > 0 and after > 0 else math.nan
 
 
 def _slowdown(first: Point, point: Point, saturated: bool) -> float:
@@ -105,23 +99,24 @@ def _gain(first: Point, point: Point) -> float:
     return ((growth if growth > 0 else added / _growth(first, point, names.LATENCY)) - 1) / (added - 1)
 
 
-def _measured(workload: Workload) -> list[Point]:
-    return max(workload.having(names.LATENCY), workload.having(names.THROUGHPUT), key=len)
+def surplus_cost(surplus: int, largest: int) -> dict[str, Any]:
+    """The fields of a finding that say how many of the `largest` count's replicas bring no gain."""
+    unit = "replica" if surplus == 1 else "replicas"
+    return {"cost": surplus, "cost_unit": unit, "share": surplus / largest} if surplus else {}
 
 
-def surplus_unit(replicas: int) -> str:
-    return "replica" if replicas == 1 else "replicas"
-
-
-def saturation_finding(scaling: Scaling, saturation: Saturation | None, chart: str | None) -> Finding | None:
+def saturation_finding(scaling: Scaling, saturation: Saturation | None) -> Finding | None:
     workload = scaling.workload
     if not saturation:
-        return _headroom_finding(scaling, chart)
+        return _headroom_finding(scaling)
     point, resource, sign = saturation
     before = [other.replicas for other in workload.points if other.replicas < point.replicas]
     exact = point.replicas == max(before, default=0) + 1
+    smaller = (
+        f"; at {before[-1]} it was not yet the limit." if before else ", and no smaller count was measured."
+    )
     rate = point.means[names.THROUGHPUT]
-    surplus = workload.points[-1].replicas - point.replicas
+    largest = workload.points[-1].replicas
     larger = [other for other in workload.having(names.THROUGHPUT) if other.replicas > point.replicas]
     # A count that is hardly larger could not have served much more in any case.
     confirmed = bool(larger) and _gain(point, larger[-1]) <= _IMMEDIATE_GAIN
@@ -130,24 +125,16 @@ def saturation_finding(scaling: Scaling, saturation: Saturation | None, chart: s
         "warning",
         workload.name,
         f"The {resource} limits {workload.name}: it saturates {'at' if exact else 'by'} {point.counted}"
-        + (f", serving {figure(rate)} requests a second." if rate > 0 else "."),
+        + (f", serving {figure(rate)} requests per second." if rate > 0 else "."),
         f"To serve more, {_FIXES[resource]}. More replicas on this machine mostly wait.",
-        f"At {point.counted} the {resource} {sign}"
-        + (
-            f"; at {before[-1]} it was not yet the limit."
-            if before
-            else ", and no smaller count was measured."
-        )
+        f"At {point.counted} the {resource} {sign}{smaller}"
         + (f" No larger count served over {percent(DISPROOF - 1)} more." if confirmed else ""),
-        cost=surplus or None,
-        cost_unit=surplus_unit(surplus) if surplus else None,
-        share=surplus / (point.replicas + surplus) or None,
         confidence="high" if confirmed and "busy" in sign else "medium",
-        chart=chart,
+        **surplus_cost(largest - point.replicas, largest),
     )
 
 
-def _headroom_finding(scaling: Scaling, chart: str | None) -> Finding | None:
+def _headroom_finding(scaling: Scaling) -> Finding | None:
     workload = scaling.workload
     lowest = lowest_ceiling(workload, scaling.machine) if names.THROUGHPUT in scaling.predictions else None
     if not lowest or lowest[1].percent >= FULL_PERCENT:
@@ -159,17 +146,16 @@ def _headroom_finding(scaling: Scaling, chart: str | None) -> Finding | None:
         "info",
         workload.name,
         f"No resource is full for {workload.name} at {last.counted}. The {resource} would fill first, "
-        f"near {figure(limit.throughput, 2)} requests a second.",
+        f"near {figure(limit.throughput, 2)} requests per second.",
         f"Measure about {enough:.0f} replicas before relying on that.",
         f"The {resource} is {percent(limit.percent / 100)} busy at {figure(last.means[names.THROUGHPUT])} "
-        "requests a second, and its busy share has grown with throughput.",
+        "requests per second, and its busy share has grown with throughput.",
         confidence="low",
-        chart=chart,
     )
 
 
-def decline_finding(workload: Workload, saturated: bool, chart: str | None) -> Finding | None:
-    points = _measured(workload)
+def decline_finding(workload: Workload, saturated: bool) -> Finding | None:
+    points = max(workload.having(names.LATENCY), workload.having(names.THROUGHPUT), key=len)
     if len(points) < 2 or (worst := _slowdown(points[0], points[-1], saturated)) < _SLOWED:
         return None
     first, second, last = points[0], points[1], points[-1]
@@ -177,24 +163,19 @@ def decline_finding(workload: Workload, saturated: bool, chart: str | None) -> F
     gain = _gain(first, second)
     if onset is second and gain < _IMMEDIATE_GAIN:
         # Over a long first step a late knee looks the same, unless throughput hardly grew at all.
-        if (
-            second.replicas > 2 * first.replicas
-            and gain * (second.replicas / first.replicas - 1) > _IMMEDIATE_GAIN
-        ):
+        step = second.replicas / first.replicas
+        if step > 2 and gain * (step - 1) > _IMMEDIATE_GAIN:
             return None
-        pace, advice = (
-            "immediate",
-            f"Scale the machine, not the count: there is little to gain past {first.replicas}.",
-        )
+        pace = "immediate"
+        advice = f"Scale the machine, not the count: there is little to gain past {first.replicas}."
     elif len(points) > 2:
         held = points[points.index(onset) - 1]
-        pace, advice = (
-            "gradual",
-            f"Replicas beyond {held.replicas} trade speed for throughput: set a latency target.",
-        )
+        pace = "gradual"
+        advice = f"Replicas beyond {held.replicas} trade speed for throughput: set a latency target."
     else:
         return None
-    latencies = (first.means[names.LATENCY], last.means[names.LATENCY])
+    before, after = first.means[names.LATENCY], last.means[names.LATENCY]
+    timed = f" Timed latency goes from {duration(before)} to {duration(after)}." if before + after > 0 else ""
     return Finding(
         f"{pace}_decline",
         "info",
@@ -205,12 +186,5 @@ def decline_finding(workload: Workload, saturated: bool, chart: str | None) -> F
         + (f", and {figure(worst, 2)} times at {last.replicas}." if last is not onset else "."),
         advice,
         f"Going from {first.replicas} to {second.counted} brought {percent(min(max(gain, 0), 1))} of "
-        "the throughput that "
-        "separate machines would add."
-        + (
-            f" Timed latency goes from {duration(latencies[0])} to {duration(latencies[1])}."
-            if sum(latencies) > 0
-            else ""
-        ),
-        chart=chart,
+        f"the throughput that separate machines would add.{timed}",
     )

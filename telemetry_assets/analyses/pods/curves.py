@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
-# Takes counts (n) and the largest measured count; gives a row a candidate (candidates x n), up to a factor.
+# Takes counts (n) and the largest measured count; gives one row per candidate (candidates x n), up to a factor.
 Family = Callable[[Array, float], Array]
 
 MIN_COUNTS = 3
@@ -140,9 +140,8 @@ class Prediction:
 def predict(families: Mapping[str, Family], counts: Array, values: Array, wanted: Array) -> Prediction:
     """Blend the families' fits to positive `values` at distinct, rising `counts`."""
     fits = {name: _Fit(family, counts, np.log(values), wanted) for name, family in families.items()}
-    merit = np.array([np.mean(fit.misses**2) + _ERROR_FLOOR**2 for fit in fits.values()]) ** (
-        -_ERROR_POWER / 2
-    )
+    misses = np.array([fit.misses for fit in fits.values()])
+    merit = (np.mean(misses**2, axis=1) + _ERROR_FLOOR**2) ** (-_ERROR_POWER / 2)
     weights = merit / merit.sum()
     draws = np.concatenate(
         [fit.draws(round(_DRAWS * weight)) for fit, weight in zip(fits.values(), weights, strict=True)]
@@ -154,13 +153,8 @@ def predict(families: Mapping[str, Family], counts: Array, values: Array, wanted
         np.exp(np.minimum(low, centre)),
         np.exp(np.maximum(high, centre)),
         dict(zip(fits, weights.tolist(), strict=True)),
-        np.abs(np.expm1(-weights @ np.array([fit.misses for fit in fits.values()]))),
+        np.abs(np.expm1(-weights @ misses)),
     )
-
-
-def _normalized(log_weights: Array, axes: tuple[int, ...]) -> Array:
-    weights = np.exp(log_weights - log_weights.max(axes, keepdims=True))
-    return weights / weights.sum(axes, keepdims=True)
 
 
 class _Fit:
@@ -170,6 +164,8 @@ class _Fit:
     """
 
     def __init__(self, family: Family, counts: Array, measured: Array, wanted: Array) -> None:
+        from scipy.special import softmax  # SciPy is slow to import, and most runs fit no curve.
+
         size = len(counts)
         curves = np.log(family(np.concatenate([counts, wanted]), counts[-1]))
         self._residuals, self._curves = measured - curves[:, :size], curves[:, size:]
@@ -192,12 +188,12 @@ class _Fit:
         scores = self._residuals @ precision
         misfit = (scores * self._residuals).sum(axis=2)
         log_weights = (_PRIOR - 0.5 * np.linalg.slogdet(system)[1])[:, None] - 0.5 * misfit
-        self._weights = _normalized(log_weights, (0, 1))
+        self._weights = softmax(log_weights, (0, 1))
 
         # Leaving a count out has a closed form. The lowest stays in: nobody asks about fewer replicas.
         own = np.diagonal(precision, axis1=1, axis2=2)[:, None, 1:]
         misses = scores[:, :, 1:] / own
-        without = _normalized(log_weights[:, :, None] + 0.5 * (misses**2 * own - np.log(own)), (0, 1))
+        without = softmax(log_weights[:, :, None] + 0.5 * (misses**2 * own - np.log(own)), (0, 1))
         self.misses = (without * misses).sum(axis=(0, 1))
 
     def centre(self) -> Array:
@@ -205,7 +201,7 @@ class _Fit:
         return self._weights.sum(axis=0) @ self._curves + corrections
 
     def draws(self, number: int) -> Array:
-        """Curves that a new series of trials might give. One shock a curve keeps the bands smooth."""
+        """Curves that a new series of trials might give. One shock per curve keeps the bands smooth."""
         picks = np.searchsorted(self._weights.cumsum(), (np.arange(number) + 0.5) / max(number, 1))
         size, candidate = np.unravel_index(picks, self._weights.shape)
         corrections = np.einsum("dk,dkn->dn", self._residuals[candidate], self._kriging[size])

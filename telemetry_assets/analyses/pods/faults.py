@@ -27,13 +27,17 @@ class Fault(NamedTuple):
     trace: Trace
     pod: str
     size: float
-    told: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.pod} {self.text} {self.trace.trial}"
 
 
 def _deaths(trace: Trace) -> Iterator[Fault]:
     """`size` is in seconds of a pod's work lost."""
     counts, steps = trace.counts, len(trace.times)
     observed = np.any([np.isfinite(trace.series(name)) for name in (*trace.own, *trace.shared)], axis=0)
+    deaths = [silence.start for silence in trace.silences if silence.stop == steps]
     for pod, start, stop, lingers in trace.silences:
         if trace.replicas:
             lost = int(((counts < trace.replicas) & observed)[start:stop].sum())
@@ -44,60 +48,42 @@ def _deaths(trace: Trace) -> Iterator[Fault]:
         if lost >= MIN_SILENCE_STEPS:
             into, seconds = (trace.times[start] - trace.times[0]) / 1e6, lost * trace.step_seconds
             if stop == steps:
-                told = (
-                    f"stopped {duration(into)} into {trace.trial}"
-                    if start
-                    else f"did no work in {trace.trial}"
-                )
+                text = f"stopped {duration(into)} into" if start else "did no work in"
             elif start:
-                told = f"was silent for {duration(seconds)}, from {duration(into)} into {trace.trial}"
-            elif any(
-                other.stop == steps and other.start <= stop + MIN_SILENCE_STEPS
-                for other in trace.silences
-                if other.start
-            ):
-                continue  # The replacement of a pod whose death is told already.
+                text = f"was silent for {duration(seconds)}, from {duration(into)} into"
+            elif any(0 < death <= stop + MIN_SILENCE_STEPS for death in deaths):
+                continue  # The replacement of a pod whose death is already reported.
             else:
-                told = f"began work {duration(stop * trace.step_seconds)} late in {trace.trial}"
-            yield Fault(trace, trace.pods[pod], seconds, told)
+                text = f"began work {duration(stop * trace.step_seconds)} late in"
+            yield Fault(trace, trace.pods[pod], seconds, text)
     if trace.replicas and 0 < len(trace.pods) < trace.replicas:
         absent = trace.replicas - len(trace.pods)
-        yield Fault(
-            trace,
-            f"{absent} of {trace.replicas} pods",
-            absent * steps * trace.step_seconds,
-            f"never reported in {trace.trial}",
-        )
+        seconds = absent * steps * trace.step_seconds
+        yield Fault(trace, f"{absent} of {trace.replicas} pods", seconds, "never reported in")
 
 
-def dead_pod_finding(workload: Workload, chart: str | None) -> Finding | None:
-    deaths = [
-        death for trace in workload.traces if trace.serves or trace.replicas for death in _deaths(trace)
-    ]
+def dead_pod_finding(workload: Workload) -> Finding | None:
+    traces = (trace for trace in workload.traces if trace.serves or trace.replicas)
+    deaths = sorted((death for trace in traces for death in _deaths(trace)), key=lambda death: -death.size)
     if not deaths:
         return None
-    deaths.sort(key=lambda death: -death.size)
     lost = sum(death.size for death in deaths)
     worked = sum(trace.alive.sum() * trace.step_seconds for trace in workload.traces)
     unused = [str(point.replicas) for point in workload.points if not point.sound]
+    left_out = f" The models leave out {listing(unused)} replicas, where too little of the trial was whole."
     return Finding(
         "dead_pod",
         "warning",
         deaths[0].pod if len(deaths) == 1 and deaths[0].pod in deaths[0].trace.pods else workload.name,
-        f"In {workload.name}, {listing([f'{death.pod} {death.told}' for death in deaths], 2)}. "
+        f"In {workload.name}, {listing(list(map(str, deaths)), 2)}. "
         f"That lost {duration(lost)} of a pod's work.",
         "Look in the pod's events and log for an out-of-memory kill, an eviction or a hang, then run "
         "that count again.",
         "The pod had no readings, or finished no requests while its peers did. Those steps count as missing."
-        + (
-            f" The models leave out {listing(unused)} replicas, where too little of the trial was whole."
-            if unused
-            else ""
-        ),
+        + (left_out if unused else ""),
         cost=lost / 3600,
         cost_unit="pod-hours",
         share=lost / (lost + worked),
-        chart=chart,
         trial=deaths[0].trace.trial if len({death.trace.trial for death in deaths}) == 1 else None,
     )
 
@@ -112,29 +98,26 @@ def _stragglers(trace: Trace) -> Iterator[Fault]:
         return
     slowness = np.log(np.where(values > 0, values, np.nan)) * (1 if metric == names.LATENCY else -1)
     # The lower median, so that one of two pods is compared with the other.
-    typical = np.take_along_axis(
-        np.sort(slowness, axis=0), (np.isfinite(slowness).sum(axis=0)[None] - 1) // 2, 0
-    )
-    lags = slowness - typical
+    middle = (np.isfinite(slowness).sum(axis=0, keepdims=True) - 1) // 2
+    lags = slowness - np.take_along_axis(np.sort(slowness, axis=0), middle, 0)
     usual = mean(lags, axis=1)
     for pod in np.flatnonzero(usual > _STRAGGLING):
+        from scipy.stats import median_abs_deviation  # Slow to import, and most trials have no straggler.
+
         peers = np.delete(usual, pod)
         peers = peers[np.isfinite(peers)]
-        deviation = 1.4826 * np.median(np.abs(peers - np.median(peers)))
+        deviation = median_abs_deviation(peers, scale="normal")
         lag = mean_estimate(lags[pod])
         excess = usual[pod] - np.median(peers)
         sure = lag.n >= _MIN_STEPS and excess - 3 * (lag.standard_error or 0) > _SURELY_STRAGGLING
         if sure and excess > max(_STRAGGLING, _DEVIATIONS * deviation):
             ratio = float(np.exp(excess))
             yield Fault(
-                trace,
-                trace.pods[pod],
-                ratio,
-                f"takes {figure(ratio, 2)} times as long as its peers in {trace.trial}",
+                trace, trace.pods[pod], ratio, f"takes {figure(ratio, 2)} times as long as its peers in"
             )
 
 
-def straggler_finding(workload: Workload, chart: str | None) -> Finding | None:
+def straggler_finding(workload: Workload) -> Finding | None:
     found = sorted(
         (fault for trace in workload.traces for fault in _stragglers(trace)), key=lambda f: -f.size
     )
@@ -144,26 +127,23 @@ def straggler_finding(workload: Workload, chart: str | None) -> Finding | None:
         "straggler",
         "warning",
         found[0].pod if len(found) == 1 else workload.name,
-        f"In {workload.name}, {listing([f'{fault.pod} {fault.told}' for fault in found], 2)}.",
+        f"In {workload.name}, {listing(list(map(str, found)), 2)}.",
         "Compare its node, CPU limit, pinning and share of the load with the others', and restart it.",
         "Each pod's time for a request was compared with the median pod's at the same step; "
         f"{count(len(found), 'pod')} "
         f"lagged by over {percent(np.expm1(_STRAGGLING))}, beyond noise and the spread of the rest.",
-        chart=chart,
         trial=found[0].trace.trial if len(found) == 1 else None,
     )
 
 
-def timer_finding(workload: Workload, saturated: bool, chart: str | None) -> Finding | None:
+def timer_finding(workload: Workload, saturated: bool) -> Finding | None:
     """A pause between requests is the same at any count. Untimed time that grows with the count is waiting."""
     points = [point for point in workload.having(names.LATENCY, names.THROUGHPUT) if point.in_flight > 0]
     if len(points) < 2:
         return None
     first, last = points[0], points[-1]
     cycles = [point.replicas / point.means[names.THROUGHPUT] for point in (first, last)]
-    untimed = [
-        max(0.0, cycle * (1 - point.in_flight)) for cycle, point in zip(cycles, (first, last), strict=True)
-    ]
+    untimed = [max(0.0, cycles[0] * (1 - first.in_flight)), max(0.0, cycles[1] * (1 - last.in_flight))]
     slowdown = last.means[names.LATENCY] / first.means[names.LATENCY]
     # Pods that share a fixed load also idle more as they multiply, but then their latency falls.
     contended = slowdown > 1.2 or (saturated and slowdown > 0.9)
@@ -180,10 +160,8 @@ def timer_finding(workload: Workload, saturated: bool, chart: str | None) -> Fin
         "Time the whole request, with queueing, preprocessing and the wait for the GPU to finish. "
         "Until then, read this workload's latencies as too low.",
         f"By Little's law the timer covers {percent(min(first.in_flight, 1))} of a pod's time at "
-        f"{first.counted} and "
-        f"{percent(last.in_flight)} at {last.replicas}. The rest grows from {duration(untimed[0])} to "
-        f"{duration(untimed[1])} a request, which a fixed pause would not. This assumes that each pod "
+        f"{first.counted} and {percent(last.in_flight)} at {last.replicas}. The rest grows from {duration(untimed[0])} to "
+        f"{duration(untimed[1])} per request, which a fixed pause would not. This assumes that each pod "
         "always has a next request.",
         confidence="high" if saturated else "medium",
-        chart=chart,
     )

@@ -6,6 +6,7 @@ together, which keeps their distribution, autocorrelation and cross-correlation.
 """
 
 import numpy as np
+from scipy.ndimage import median_filter
 
 from telemetry_assets.analyses.pods import curves, names
 from telemetry_assets.analyses.pods.capacity import gpu_memory_bytes
@@ -25,15 +26,13 @@ _ORDINARY_OFFSET = 0.2
 
 def _template(workload: Workload, replicas: int) -> Point:
     """The nearest count, but one with several pods if pods must differ."""
-    points = [point for point in workload.points if point.sound]
-    return min(points, key=lambda p: (p.replicas == 1 < replicas, abs(np.log(p.replicas / replicas))))
+    return min(workload.sound, key=lambda p: (p.replicas == 1 < replicas, abs(np.log(p.replicas / replicas))))
 
 
 def _between(workload: Workload, values: list[float], replicas: int) -> float:
     """Interpolate a value of each sound point, and hold it level past the ends."""
-    points = (point for point in workload.points if point.sound)
     known = [
-        (point.replicas, value) for point, value in zip(points, values, strict=True) if np.isfinite(value)
+        (p.replicas, value) for p, value in zip(workload.sound, values, strict=True) if np.isfinite(value)
     ]
     return float(np.interp(replicas, *np.transpose(known))) if known else np.nan
 
@@ -41,10 +40,9 @@ def _between(workload: Workload, values: list[float], replicas: int) -> float:
 def _levels(scaling: Scaling, replicas: int) -> dict[str, float]:
     """The mean that each metric should have."""
     workload, machine = scaling.workload, scaling.machine
-    points = [point for point in workload.points if point.sound]
+    points = workload.sound
     held = {
-        m: _between(workload, [point.means[m] for point in points], replicas)
-        for m in (*names.OWN, *names.SHARED)
+        m: _between(workload, [p.means[m] for p in points], replicas) for m in (*names.OWN, *names.SHARED)
     }
     levels = held | {metric: scaling.at(metric, replicas) for metric in scaling.predictions}
     for metric in (names.GPU_BUSY, names.GPU_TEMPERATURE, names.NODE_BUSY):
@@ -61,9 +59,8 @@ def _levels(scaling: Scaling, replicas: int) -> dict[str, float]:
     if short_of_cores and levels[names.CPU] < held[names.CPU] and replicas > points[-1].replicas:
         # The time that a pod no longer gets on a core, it spends waiting for one.
         for metric in (names.CPU_PRESSURE, names.NODE_PRESSURE[names.CPU_PRESSURE]):
-            levels[metric] = max(
-                held[metric], 100 - (100 - held[metric]) * levels[names.CPU] / held[names.CPU]
-            )
+            running = (100 - held[metric]) * levels[names.CPU] / held[names.CPU]
+            levels[metric] = max(held[metric], 100 - running)
     return levels
 
 
@@ -75,8 +72,7 @@ def _bridged(values: Array) -> Array:
 def _course(values: Array) -> Array:
     if len(values) < 2 * _COURSE_STEPS:
         return np.full_like(values, values.mean())
-    padded = np.pad(values, _COURSE_STEPS // 2, mode="reflect")
-    return np.median(np.lib.stride_tricks.sliding_window_view(padded, _COURSE_STEPS), axis=1)
+    return median_filter(values, _COURSE_STEPS, mode="mirror")
 
 
 def _relative(values: Array, base: Array) -> Array:
@@ -124,10 +120,8 @@ class _Resampler:
 
     def common(self, values: Array) -> Array:
         course = _course(values)
-        return (
-            course[self._steps]
-            + _size(course, values)[self._steps] * _relative(values, course)[self._shifted]
-        )
+        noise = _relative(values, course)[self._shifted]
+        return course[self._steps] + _size(course, values)[self._steps] * noise
 
     def own(self, values: Array, spread: float) -> Array:
         """The pods' common movement, plus each one's lasting offset and its own noise."""
@@ -151,15 +145,15 @@ def _variation(point: Point, metric: str) -> float:
     return values.std() / values.mean() if values.any() else np.nan
 
 
-def _at_level(values: Array, level: float, most: float = np.inf) -> Array:
+def _at_level(values: Array, level: float, limit: float = np.inf) -> Array:
     values = values.clip(min=0)
     for _ in range(_ROUNDS):
-        values = np.fmin(values * level / values.mean(), most) if values.any() else values
+        values = np.fmin(values * level / values.mean(), limit) if values.any() else values
     return values
 
 
 def _limit(scaling: Scaling, metric: str) -> float:
-    """The most that a shared metric can read. A GPU that was seen flat out has shown its most."""
+    """The most that a shared metric can read. For a GPU that was fully busy, that is its highest reading."""
     workload, machine = scaling.workload, scaling.machine
     if metric in (names.GPU_POWER, names.GPU_TEMPERATURE):
         stated = machine.gpu_power_watts if metric == names.GPU_POWER else np.nan
@@ -189,16 +183,12 @@ def _make_consistent(trace: Trace, scaling: Scaling, template: Point) -> None:
     if ranks:
         shared |= dict(zip(ranks, np.sort([shared[metric] for metric in ranks], axis=0), strict=True))
     if names.MEMORY in own and names.NODE_MEMORY_AVAILABLE in shared:
-        shared[names.NODE_MEMORY_AVAILABLE] = (machine.memory_bytes - own[names.MEMORY].sum(axis=0)).clip(
-            min=0
-        )
-        total = template.means[names.NODE_MEMORY_AVAILABLE] / (
-            1 - min(template.means[names.NODE_MEMORY_USED], 99) / 100
-        )
+        available = (machine.memory_bytes - own[names.MEMORY].sum(axis=0)).clip(min=0)
+        shared[names.NODE_MEMORY_AVAILABLE] = available
+        used_share = min(template.means[names.NODE_MEMORY_USED], 99) / 100
+        total = template.means[names.NODE_MEMORY_AVAILABLE] / (1 - used_share)
         if names.NODE_MEMORY_USED in shared and total > 0:
-            shared[names.NODE_MEMORY_USED] = (100 - 100 * shared[names.NODE_MEMORY_AVAILABLE] / total).clip(
-                0, 100
-            )
+            shared[names.NODE_MEMORY_USED] = (100 - 100 * available / total).clip(0, 100)
 
 
 def generate(scaling: Scaling, replicas: int, seed: int = 0, steps: int | None = None) -> Trace:
@@ -210,17 +200,17 @@ def generate(scaling: Scaling, replicas: int, seed: int = 0, steps: int | None =
     alive = measured.alive[:, stay.steps].mean(axis=1)
     donors = alive >= min(0.5, alive.max(initial=0))
     resampler = _Resampler(int(donors.sum()), replicas, length, steps or length, seed)
+    offsets = np.round(np.arange(steps or length) * measured.step_seconds * 1e6).astype(np.int64)
     trace = Trace(
         f"{workload.name}_r{replicas}",
         workload.name,
         replicas,
         [f"{workload.name}-simulated-{number}" for number in range(replicas)],
-        measured.times[0]
-        + np.round(np.arange(steps or length) * measured.step_seconds * 1e6).astype(np.int64),
+        measured.times[0] + offsets,
         measured.step_seconds,
         simulated=True,
     )
-    points = [point for point in workload.points if point.sound]
+    points = workload.sound
     for metric in (*measured.own, *measured.shared):
         common = measured.series(metric)[stay.steps]
         on_unknown_cards = metric in names.GPU and workload.adds_gpus
@@ -229,17 +219,15 @@ def generate(scaling: Scaling, replicas: int, seed: int = 0, steps: int | None =
         common = _bridged(common)
         if metric in measured.own:
             values = stay.readings(metric)[donors]
-            made = resampler.own(
-                np.where(np.isfinite(values), values, common), _spread(points, metric, replicas)
-            )
+            values = np.where(np.isfinite(values), values, common)
+            made = resampler.own(values, _spread(points, metric, replicas))
         else:
             made = resampler.common(common)
         # Between two measured counts, a metric varies about as much as it does at them.
         variations = [_variation(point, metric) for point in points]
         if (own_variation := _variation(template, metric)) > 0:
-            made = made.mean() + (made - made.mean()) * min(
-                _between(workload, variations, replicas) / own_variation, 2
-            )
+            factor = min(_between(workload, variations, replicas) / own_variation, 2)
+            made = made.mean() + (made - made.mean()) * factor
         target = trace.own if metric in measured.own else trace.shared
         target[metric] = _at_level(made, levels[metric], _limit(scaling, metric))
     _make_consistent(trace, scaling, template)

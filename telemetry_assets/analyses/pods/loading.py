@@ -13,7 +13,7 @@ from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.curves import Array
 from telemetry_assets.analyses.pods.membership import Members, Row, find_members
 from telemetry_assets.analyses.pods.percentiles import percentile
-from telemetry_assets.analyses.pods.trace import Mask, Trace, mark_the_dead, mean
+from telemetry_assets.analyses.pods.trace import Mask, Trace, mark_dead_pods, mean
 from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.storage.experiment import Experiment
 
@@ -141,7 +141,7 @@ class _Gathered:
         trace = self._trace
         for quantity in self._devices:
             self._combine(quantity)
-        mark_the_dead(trace)
+        mark_dead_pods(trace)
         if self._buckets:
             for quantity, share in names.PERCENTILES.items():
                 trace.shared.setdefault(quantity, percentile(self._buckets, share))

@@ -18,7 +18,7 @@ DISPROOF = 1.25
 # Throughput that grew by less than this at the last count, and half as fast as the count, is at its plateau.
 _SETTLED = 1.1
 # Below this, the node's own background hides how many cores the pods' use amounts to.
-_MIN_TELLING_PERCENT = 10.0
+_MIN_BUSY_RANGE = 10.0
 
 
 class Machine(NamedTuple):
@@ -57,7 +57,7 @@ def _cores(workload: Workload) -> float:
     points = workload.having(names.CPU, names.NODE_BUSY)
     used = np.array([point.replicas * point.means[names.CPU] for point in points])
     busy = np.array([point.means[names.NODE_BUSY] for point in points])
-    if len(points) > 1 and np.ptp(busy) >= _MIN_TELLING_PERCENT:
+    if len(points) > 1 and np.ptp(busy) >= _MIN_BUSY_RANGE:
         cores = 100 * np.polyfit(busy, used, 1)[0]
     elif len(points) and busy.max() >= FULL_PERCENT:
         cores = 100 * used[busy.argmax()] / busy.max()
@@ -90,7 +90,7 @@ def size_up(workload: Workload, settings: PodSettings) -> Machine:
         _stalled_cores(workload) if math.isnan(cores) else cores,
         settings.memory_bytes or _highest(memory),
         settings.gpu_memory_bytes or _highest(gpu_memory),
-        # A limit that the measurements pass is not the card's.
+        # A limit that the measurements exceed is not the card's.
         math.nan if any(m[names.GPU_POWER] > watts for _, m in means) else watts,
     )
 
@@ -98,11 +98,8 @@ def size_up(workload: Workload, settings: PodSettings) -> Machine:
 def cpu_percent(point: Point, machine: Machine) -> float:
     """How busy the cores were: by the node's own account, or by the pods' use of them."""
     by_pods = 100 * point.replicas * point.means[names.CPU] / machine.cores
-    return (
-        min(100.0, _highest([point.means[names.NODE_BUSY], by_pods]))
-        if by_pods >= 0
-        else point.means[names.NODE_BUSY]
-    )
+    by_node = point.means[names.NODE_BUSY]
+    return min(100.0, _highest([by_node, by_pods])) if by_pods >= 0 else by_node
 
 
 def ceiling(points: list[Point], busy_percent: list[float]) -> Ceiling | None:

@@ -49,3 +49,13 @@ def workload_of(pod: str, labels: Mapping[str, str]) -> str:
         return "service"
     owner, hashed = _ANY_HASHES.subn("", pod)
     return (owner if hashed else _SUFFIX.sub("", pod)) or pod
+
+
+def chart_id(family: str, *parts: object) -> str:
+    """Workloads appear by their place in the report, since a name could be any text."""
+    return "-".join(map(str, (family, *parts)))
+
+
+def public_name(metric: str) -> str:
+    """`latency_seconds` and `throughput_per_second` speak of the whole workload, so they have no prefix."""
+    return metric.partition("_")[2] if metric in REQUESTS else metric

@@ -33,7 +33,7 @@ class Stay(NamedTuple):
     sound: bool
 
     def readings(self, metric: str) -> Array:
-        """Pods x steps. A shared metric has one row, so it counts once a step and not once a pod."""
+        """Pods x steps. A shared metric has one row, so it counts once per step and not once per pod."""
         values = self.trace.own[metric] if metric in self.trace.own else self.trace.series(metric)[None]
         return values[:, self.steps]
 
@@ -119,19 +119,23 @@ class Workload:
         return any(trace.serves for trace in self.traces)
 
     @property
+    def sound(self) -> list[Point]:
+        return [point for point in self.points if point.sound]
+
+    @property
     def adds_gpus(self) -> bool:
         """Whether the largest count came with more cards, as when each pod has its own."""
-        gpus = [point.gpus for point in self.points if point.sound]
+        gpus = [point.gpus for point in self.sound]
         return len(gpus) > 1 and gpus[-1] > gpus[-2] > 0
 
     def having(self, *metrics: str) -> list[Point]:
         """The sound points at which some metrics are all above zero."""
-        return [p for p in self.points if p.sound and all(p.means[metric] > 0 for metric in metrics)]
+        return [p for p in self.sound if all(p.means[metric] > 0 for metric in metrics)]
 
 
-def evenly(items: Sequence[Item], most: int) -> list[Item]:
-    """At most so many items, with the first and the last among them."""
-    picks = np.linspace(0, len(items) - 1, min(most, len(items)))
+def evenly(items: Sequence[Item], limit: int) -> list[Item]:
+    """At most `limit` items, with the first and the last among them."""
+    picks = np.linspace(0, len(items) - 1, min(limit, len(items)))
     return [items[round(pick)] for pick in picks]
 
 

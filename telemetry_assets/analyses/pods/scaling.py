@@ -1,7 +1,7 @@
 """Predictions for every replica count, held to what the machine and Little's law allow."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,11 +42,6 @@ _FAMILIES = {
 }
 
 
-def public_name(metric: str) -> str:
-    """`latency_seconds` and `throughput_per_second` speak of the whole workload, so they have no prefix."""
-    return metric.partition("_")[2] if metric in names.REQUESTS else metric
-
-
 @dataclass(frozen=True)
 class Scaling:
     """`predictions` has an entry for each metric with enough counts, and each has a value for `counts`."""
@@ -66,6 +61,19 @@ class Scaling:
 
     def at(self, metric: str, replicas: int) -> float:
         return float(np.interp(replicas, self.counts, self.predictions[metric].value))
+
+
+class Scalings(NamedTuple):
+    """`charted` are those of `all` that the report has room for. `withheld` says what a missing time zone costs."""
+
+    all: list[Scaling]
+    charted: list[Scaling]
+    settings: PodSettings
+    withheld: str | None
+
+    @property
+    def workloads(self) -> list[Workload]:
+        return [scaling.workload for scaling in self.all]
 
 
 def fit(
@@ -88,9 +96,8 @@ def _at_most(prediction: Prediction, limit: Array | float, margin: float = 0.0) 
     """Where the limit is itself uncertain, `margin` is by how much. A NaN limit is none."""
     value = np.fmin(prediction.value, limit)
     low = np.fmin(prediction.low * value / prediction.value, np.divide(limit, 1 + margin))
-    return replace(
-        prediction, value=value, low=low, high=np.fmin(prediction.high, np.multiply(limit, 1 + margin))
-    )
+    high = np.fmin(prediction.high, np.multiply(limit, 1 + margin))
+    return replace(prediction, value=value, low=low, high=high)
 
 
 def _widening(prediction: Prediction, largest: int) -> Prediction:
@@ -106,9 +113,8 @@ def lowest_ceiling(workload: Workload, machine: Machine) -> tuple[str, Ceiling] 
     found = {"CPU": ceiling(points, [cpu_percent(point, machine) for point in points])}
     if not workload.adds_gpus:
         found["GPU"] = ceiling(points, [point.means[names.GPU_BUSY] for point in points])
-    return min(
-        ((name, limit) for name, limit in found.items() if limit), key=lambda pair: pair[1], default=None
-    )
+    known = [(name, limit) for name, limit in found.items() if limit]
+    return min(known, key=lambda pair: pair[1], default=None)
 
 
 def _apply_ceiling(scaling: Scaling, limit: Ceiling) -> None:
@@ -143,7 +149,7 @@ def _timed_share_of_wait(workload: Workload, metric: str) -> float | None:
 
 
 def _follow_throughput(scaling: Scaling, metric: str, most: float) -> None:
-    """Past the largest count, what a pod's cycle gains is waiting. So latency need not be guessed apart."""
+    """Past the largest count, what a pod's cycle gains is waiting. So latency follows from throughput."""
     latency, throughput = scaling.predictions[metric], scaling.predictions[names.THROUGHPUT]
     share, last = _timed_share_of_wait(scaling.workload, metric), scaling.largest(metric)
     if share is not None and share < _MIN_TIMED_SHARE:
@@ -164,19 +170,15 @@ def _follow_throughput(scaling: Scaling, metric: str, most: float) -> None:
     low = np.minimum(low, value * latency.low[last] / before)
     high = np.maximum(high, value * latency.high[last] / before)
     beyond = counts > counts[last]
-    scaling.predictions[metric] = replace(
-        latency,
-        value=np.where(beyond, value, latency.value),
-        low=np.where(beyond, low, latency.low),
-        high=np.where(beyond, high, latency.high),
-    )
+    value, low, high = np.where(beyond, [value, low, high], [latency.value, latency.low, latency.high])
+    scaling.predictions[metric] = replace(latency, value=value, low=low, high=high)
 
 
 def _apply_littles_law(scaling: Scaling) -> None:
     """The pods cannot hold more requests than they have places for."""
     latency, throughput = scaling.predictions[names.LATENCY], scaling.predictions[names.THROUGHPUT]
     points = scaling.workload.having(names.LATENCY, names.THROUGHPUT)
-    # Where load varies, the product of the means passes the mean of the products.
+    # Where load varies, the product of the means exceeds the mean of the products.
     held = [p.means[names.LATENCY] * p.means[names.THROUGHPUT] / p.replicas for p in points]
     if not held or max(held) > ONE_AT_A_TIME:
         return
@@ -197,13 +199,13 @@ def _hold_to_limits(scaling: Scaling) -> None:
             _follow_throughput(scaling, metric, lowest[1].throughput if lowest else np.inf)
     if names.THROUGHPUT in predictions and names.LATENCY in predictions:
         _apply_littles_law(scaling)
-    for metric, limit in (
-        (names.CPU, machine.usable_cores / counts),
-        (names.GPU_POWER, machine.gpu_power_watts),
-    ):
-        if metric in predictions:
-            predictions[metric] = _at_most(predictions[metric], limit)
+    limits: dict[str, Any] = {
+        names.CPU: machine.usable_cores / counts,
+        names.GPU_POWER: machine.gpu_power_watts,
+    }
     for metric, prediction in predictions.items():
+        if metric in limits:
+            prediction = _at_most(prediction, limits[metric])
         predictions[metric] = _widening(prediction, scaling.largest(metric))
 
 
@@ -233,6 +235,6 @@ def scaling_rows(scaling: Scaling) -> list[dict[str, Any]]:
             row = rows.setdefault((metric, int(count)), {})
             row |= {"predicted": value, "low": low, "high": high, "extrapolated": bool(outside)}
     return [
-        {"workload": scaling.workload.name, "replicas": count, "metric": public_name(metric), **row}
+        {"workload": scaling.workload.name, "replicas": count, "metric": names.public_name(metric), **row}
         for (metric, count), row in rows.items()
     ]

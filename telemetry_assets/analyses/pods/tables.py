@@ -1,4 +1,4 @@
-"""The tables of the pod analysis, and the two that only describe the measurements."""
+"""The tables of the pod analysis."""
 
 from typing import Any
 
@@ -8,7 +8,9 @@ import polars as pl
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.curves import Array
 from telemetry_assets.analyses.pods.points import Workload
+from telemetry_assets.analyses.pods.scaling import Scalings, scaling_rows
 from telemetry_assets.analyses.pods.trace import Trace, mean
+from telemetry_assets.analyses.shared.base import Outputs
 from telemetry_assets.schemas.table import ENTITY, METRIC, TRIAL, Table, flag, integer, number, text
 
 _WORKLOAD = text("workload", "From the trial's or the pod's labels, else from the pod's name.")
@@ -16,7 +18,7 @@ _REPLICAS = integer("replicas", "From the trial's label, else the number of the 
 
 POD_FEATURES = Table(
     "pod_features",
-    "A row a pod, from the steps in which it was alive. It inherits the metrics that it shares.",
+    "One row per pod, from the steps in which it was alive. It inherits the metrics that it shares.",
     (
         TRIAL,
         ENTITY,
@@ -36,7 +38,7 @@ POD_SUMMARY = Table(
         _WORKLOAD,
         _REPLICAS,
         METRIC,
-        flag("shared", "True if the metric counts once a step, and false if once a pod and step."),
+        flag("shared", "True if the metric counts once per step, and false if once per pod and step."),
         integer("trials", "Trials that ran this count."),
         integer("pods", "Their pods."),
         integer("readings", "Values behind the statistics."),
@@ -93,21 +95,13 @@ def _features(trace: Trace) -> pl.DataFrame:
     }
     for metric in names.MEASURED:
         if metric in trace.own or metric in trace.shared:
-            values = (
-                trace.own[metric]
-                if metric in trace.own
-                else np.where(trace.alive, trace.shared[metric], np.nan)
-            )
-            columns |= {f"{metric}_{name}": value for name, value in statistics(values).items()}
+            columns |= {
+                f"{metric}_{name}": value for name, value in statistics(trace.per_pod(metric)).items()
+            }
     return pl.DataFrame(columns)
 
 
-def pod_features(traces: list[Trace]) -> pl.DataFrame:
-    parts = [_features(trace) for trace in traces if trace.pods]
-    return pl.concat([POD_FEATURES.empty(), *parts], how="diagonal_relaxed")
-
-
-def pod_summary(workloads: list[Workload]) -> pl.DataFrame:
+def _summary(workloads: list[Workload]) -> pl.DataFrame:
     return POD_SUMMARY.from_rows(
         {
             "workload": workload.name,
@@ -125,3 +119,12 @@ def pod_summary(workloads: list[Workload]) -> pl.DataFrame:
         for metric in names.MEASURED
         if metric in point.metrics and (values := point.readings(metric)).size
     ).fill_nan(None)
+
+
+def frames(work: Scalings) -> Outputs:
+    features = [_features(trace) for workload in work.workloads for trace in workload.traces if trace.pods]
+    return {
+        POD_FEATURES.name: pl.concat([POD_FEATURES.empty(), *features], how="diagonal_relaxed"),
+        POD_SUMMARY.name: _summary(work.workloads),
+        POD_SCALING.name: POD_SCALING.from_rows(row for scaling in work.all for row in scaling_rows(scaling)),
+    }

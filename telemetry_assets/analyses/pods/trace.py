@@ -31,7 +31,7 @@ class Trace:
     """Missing values are NaN.
 
     replicas: the trial's label, or None where the pods alive at each step give the count.
-    times: of the steps, in epoch microseconds. own: pods x steps. shared: one value a step.
+    times: of the steps, in epoch microseconds. own: pods x steps. shared: one value per step.
     devices: the GPUs and nodes that the pods use. exclusive: no other serving workload uses them meanwhile.
     gpus: how many cards the shared GPU metrics are of, at each step.
     threads, rated_watts: the nodes' hardware threads and the GPU models' power limit, where they are known.
@@ -74,10 +74,14 @@ class Trace:
         ]
 
     def series(self, metric: str) -> Array:
-        """One value a step: a shared metric, or the mean over the living pods."""
+        """One value per step: a shared metric, or the mean over the living pods."""
         if metric in self.own:
             return mean(self.own[metric], axis=0)
         return self.shared.get(metric, np.full(len(self.times), np.nan))
+
+    def per_pod(self, metric: str) -> Array:
+        """Pods x steps. Each pod has a copy of a shared metric, for the steps in which it was alive."""
+        return np.where(self.alive, self.own.get(metric, self.shared.get(metric, np.nan)), np.nan)
 
     def total(self, metric: str) -> Array:
         """The sum over pods, at the steps where every living pod has a reading."""
@@ -121,7 +125,7 @@ def _missed_work(trace: Trace, peers_working: Mask, start: int, stop: int) -> bo
     return bool(served >= _MIN_REQUESTS_MISSED)
 
 
-def mark_the_dead(trace: Trace) -> None:
+def mark_dead_pods(trace: Trace) -> None:
     """Find when each pod was alive, and blank the rest: the zeros of a dead pod are not data."""
     steps = len(trace.times)
     reporting = np.zeros((len(trace.pods), steps), bool)

@@ -25,16 +25,11 @@ def split_trials(traces: list[Trace], validation: float, test: float, seed: int)
     random = np.random.default_rng(seed)
     parts: dict[str, str] = {}
     for _, trials in sorted(strata.items()):
-        held = [
-            part
-            for part, share in ((TEST, test), (VALIDATION, validation))
-            if share
-            for _ in range(max(1, round(share * len(trials))))
-        ]
+        held = []
+        for part, share in ((TEST, test), (VALIDATION, validation)):
+            held += [part] * max(1, round(share * len(trials))) if share else []
         labels = held[: len(trials) - 1] + [TRAIN] * len(trials)
-        parts |= {
-            trials[index]: part for index, part in zip(random.permutation(len(trials)), labels, strict=False)
-        }
+        parts |= zip(random.permutation(trials).tolist(), labels, strict=False)
     return parts
 
 
@@ -61,9 +56,7 @@ def training_arrays(traces: list[Trace], parts: dict[str, str], simulated: bool)
     for trace in traces:
         block = np.s_[first : first + len(trace.pods), : len(trace.times)]
         for index, metric in enumerate(metrics):
-            values[(*block, index)] = np.where(
-                trace.alive, trace.own.get(metric, trace.shared.get(metric, np.nan)), np.nan
-            )
+            values[(*block, index)] = trace.per_pod(metric)
         alive[block] = trace.counts
         first += len(trace.pods)
     split = np.array([parts[trace.trial] for trace in of_pod])

@@ -145,12 +145,12 @@ def test_without_queues_only_efficiency_runs(cards):
 def test_batches_give_the_same_tables(cards, monkeypatch):
     monkeypatch.setattr(experiment, "BATCH_SAMPLES", 500)
     monkeypatch.setattr(efficiency, "_KEPT_SAMPLES", 0)
-    result = efficiency.run(cards.experiment)
-    batches = list(result.tables["gpu_efficiency"])
+    result = efficiency.tables.frames(efficiency.compute(cards.experiment))
+    batches = list(result["gpu_efficiency"])
     assert len(batches) > 1
     for table, frame in (
-        (efficiency.GPU_EFFICIENCY, pl.concat(batches)),
-        (efficiency.GPU_SUMMARY, result.tables["gpu_summary"]),
+        (efficiency.tables.GPU_EFFICIENCY, pl.concat(batches)),
+        (efficiency.tables.GPU_SUMMARY, result["gpu_summary"]),
     ):
         assert_frame_equal(table.conform(frame), cards.table(table.name))
 

@@ -89,3 +89,10 @@ def test_a_zerosum_job(tmp_path):
     summary = result.table("gpu_summary")
     assert (summary.height, set(summary["limit_source"])) == (6, {"registry"})
     assert result.table("gpu_efficiency")["pif"].mean() == pytest.approx(mean_power(result) / 750)
+
+
+def test_gpus_that_report_no_power_need_no_limit(tmp_path):
+    rows = "".join(f"{1740960000 + 60 * minute},n1,{50 + minute}\n" for minute in range(10))
+    (tmp_path / "gpu.csv").write_text(f"time,host,GPU Utilization [%]\n{rows}")
+    result = support.analyse(tmp_path, "efficiency")
+    assert result.table("gpu_efficiency").height == 10 and result.check("gpu_power_limits") is None

@@ -240,3 +240,8 @@ def test_one_stray_time_changes_neither_the_joules_nor_the_coverage(tmp_path):
     reply(tmp_path, steady(IPMI, 100, 62, at=[-START, *range(0, 610, 10)]))
     result = support.analyse(tmp_path, "energy")
     assert counted(result) == {"platform": 60_000} and result.check("energy_coverage").passed
+
+
+def test_a_lone_meter_has_no_balance_to_check(tmp_path):
+    result = support.analyse(reply(tmp_path, steady(IPMI, 300)), "energy")
+    assert result.check("energy_balance") is None and result.check("energy_coverage").passed

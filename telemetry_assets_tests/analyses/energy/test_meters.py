@@ -223,6 +223,7 @@ def test_a_total_that_cannot_be_known_is_withheld_until_the_named_setting_is_giv
     columns, asked, answer, joules = UNCLEAR[case]
     result = support.analyse(table(tmp_path, columns), "energy")
     assert not counted(result) and asked in result.check("energy_meters").detail
+    assert result.check("energy_coverage") is None
     assert result.table("measures").filter(pl.col("analysis") == "energy").is_empty()
     told = support.analyse(tmp_path, "energy", settings=answer)
     assert sum(counted(told).values()) == pytest.approx(joules) and told.check("energy_meters").passed

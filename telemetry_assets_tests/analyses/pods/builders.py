@@ -7,7 +7,7 @@ import numpy as np
 
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.points import group_workloads
-from telemetry_assets.analyses.pods.trace import Trace, mark_the_dead
+from telemetry_assets.analyses.pods.trace import Trace, mark_dead_pods
 
 START = datetime(2026, 3, 2, 9)
 EPOCH = 1_772_442_000
@@ -26,7 +26,7 @@ def trace(replicas, own, shared=None, steps=40, noise=0.0, seed=0, labelled=True
         {name: value * random.lognormal(0, noise, (replicas, steps)) for name, value in own.items()},
         {name: value * np.ones(steps) for name, value in (shared or {}).items()},
     )
-    mark_the_dead(made)
+    mark_dead_pods(made)
     if names.POD_THROUGHPUT in own:
         made.shared.setdefault(names.THROUGHPUT, made.total(names.POD_THROUGHPUT))
     return made

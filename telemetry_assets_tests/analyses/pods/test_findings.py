@@ -46,15 +46,15 @@ def test_of_two_full_resources_the_first_is_named():
 
 @pytest.mark.parametrize(("knee", "code"), [(1, "immediate_decline"), (3, "gradual_decline"), (99, None)])
 def test_the_pace_of_the_decline(knee, code):
-    finding = contention.decline_finding(knee_at(knee), False, None)
+    finding = contention.decline_finding(knee_at(knee), False)
     assert (finding and finding.code) == code
 
 
 def test_the_plateau_comes_with_the_latency_paid_past_it():
-    finding = choice.plateau_finding(knee_at(3), None, None)
+    finding = choice.plateau_finding(knee_at(3), None)
     assert "past 3 replicas" in finding.message
     assert "from 0.1 s to 0.2 s" in finding.message
-    assert choice.plateau_finding(knee_at(99), None, None) is None
+    assert choice.plateau_finding(knee_at(99), None) is None
 
 
 def test_small_steps_of_a_straight_line_are_no_plateau():
@@ -63,9 +63,9 @@ def test_small_steps_of_a_straight_line_are_no_plateau():
 
 def test_a_fixed_load_over_more_pods_is_no_contention():
     spread = curve(COUNTS, [50] * 5, 0.01 + 0.005 / COUNTS)
-    assert "offered load" in choice.plateau_finding(spread, None, None).advice
-    assert contention.decline_finding(spread, False, None) is None
-    assert faults.timer_finding(spread, False, None) is None
+    assert "offered load" in choice.plateau_finding(spread, None).advice
+    assert contention.decline_finding(spread, False) is None
+    assert faults.timer_finding(spread, False) is None
 
 
 @pytest.mark.parametrize(
@@ -82,16 +82,16 @@ def test_the_best_count_under_a_latency_target(settings, words):
     latency = 0.1 * (1 + 0.2 * (COUNTS - 1))
     settings = PodSettings(**settings)
     scaling = scale(curve(COUNTS, COUNTS / latency, latency), settings)
-    assert words in choice.target_finding(scaling, settings, False, None).message
+    assert words in choice.target_finding(scaling, settings, False).message
 
 
 def test_energy_per_request_is_the_shared_power_once_over_all_requests():
     measured = knee_at(3, gpu_power_watts=[40, 50, 60, 60, 60])
     assert choice.joules_per_request(measured) == ("GPU", {1: 4, 2: 2.5, 3: 2, 4: 2, 6: 2})
-    assert "2 J of GPU energy at 3 replicas" in choice.energy_finding(measured, None).message
+    assert "2 J of GPU energy at 3 replicas" in choice.energy_finding(measured).message
     for each in measured.traces:
         each.exclusive = False
-    assert choice.energy_finding(measured, None) is None
+    assert choice.energy_finding(measured) is None
 
 
 @pytest.mark.parametrize(
@@ -106,19 +106,17 @@ def test_energy_per_request_is_the_shared_power_once_over_all_requests():
 )
 def test_a_timer_that_misses_the_wait_is_told_from_a_pause(timed, flagged):
     cycle = 0.1 * np.maximum(1, COUNTS / 2)
-    assert bool(faults.timer_finding(curve(COUNTS, COUNTS / cycle, timed(cycle)), True, None)) is flagged
+    assert bool(faults.timer_finding(curve(COUNTS, COUNTS / cycle, timed(cycle)), True)) is flagged
 
 
 @pytest.mark.parametrize("replicas", [2, 5])
 def test_a_straggler_is_found_and_noise_is_not(replicas):
     slow = np.ones((replicas, 1))
     slow[1] = 1.5
-    finding = faults.straggler_finding(
-        workload(trace(replicas, {names.LATENCY: 0.1 * slow}, noise=0.1)), None
-    )
+    finding = faults.straggler_finding(workload(trace(replicas, {names.LATENCY: 0.1 * slow}, noise=0.1)))
     assert finding.subject == "web-1"
     noisy = (trace(replicas, {names.LATENCY: 0.1}, noise=0.4, steps=12, seed=seed) for seed in range(30))
-    assert faults.straggler_finding(workload(*noisy), None) is None
+    assert faults.straggler_finding(workload(*noisy)) is None
 
 
 def dying(after, labelled=True, load=1.0):
@@ -137,22 +135,22 @@ def test_a_dead_pod_is_missing_data(after):
     assert point.sound
     assert [point.means[name] for name in SERVING] == pytest.approx(list(SERVING.values()))
     assert point.means[names.THROUGHPUT] == pytest.approx(40)
-    assert "web-3 stopped 120 s into web_r4" in faults.dead_pod_finding(measured, None).message
+    assert "web-3 stopped 120 s into web_r4" in faults.dead_pod_finding(measured).message
 
 
 def test_pods_that_all_pause_or_miss_a_scrape_are_not_dead():
     rates = np.full((4, 40), 10.0)
     rates[:, 30:], rates[2, 5:7] = 0, np.nan
     measured = workload(trace(4, {names.POD_THROUGHPUT: rates}))
-    assert faults.dead_pod_finding(measured, None) is None
+    assert faults.dead_pod_finding(measured) is None
     assert measured.points[0].readings(names.POD_THROUGHPUT).min() == 0
 
 
 def test_without_a_label_a_pod_that_leaves_is_a_smaller_count_and_one_that_hangs_is_dead():
     left = dying([np.nan] * 3, labelled=False)
     assert [point.replicas for point in left.points] == [3, 4]
-    assert faults.dead_pod_finding(left, None) is None
-    assert faults.dead_pod_finding(dying([0, np.nan, 0.01], labelled=False), None).subject == "web-3"
+    assert faults.dead_pod_finding(left) is None
+    assert faults.dead_pod_finding(dying([0, np.nan, 0.01], labelled=False)).subject == "web-3"
 
 
 def test_a_trial_that_lost_a_pod_before_its_peak_load_is_not_fitted():
@@ -162,7 +160,7 @@ def test_a_trial_that_lost_a_pod_before_its_peak_load_is_not_fitted():
 def test_a_pod_that_never_reported_is_missed():
     short = trace(3, SERVING)
     short.replicas = 4
-    assert "1 of 4 pods never reported" in faults.dead_pod_finding(workload(short), None).message
+    assert "1 of 4 pods never reported" in faults.dead_pod_finding(workload(short)).message
 
 
 @pytest.mark.parametrize("counts", [range(1, 7), [1, 2, 19, 20]])
@@ -175,7 +173,7 @@ def test_small_last_steps_of_a_straight_line_are_no_saturation(counts):
 
 
 def test_replicas_that_shorten_the_latency_of_a_fixed_load_are_not_called_surplus():
-    finding = choice.plateau_finding(curve([2, 3, 6], [24] * 3, [0.5, 0.17, 0.1]), None, None)
+    finding = choice.plateau_finding(curve([2, 3, 6], [24] * 3, [0.5, 0.17, 0.1]), None)
     assert "from 0.5 s to 0.1 s" in finding.message
     assert "Run no more" not in finding.advice
     assert finding.cost is None

@@ -120,7 +120,7 @@ def test_a_pods_name_gives_its_workload(pod, workload):
 
 
 def pod_with_its_own_gpu(number):
-    """It serves 4 requests a second at 64 W. Until it starts, its card idles at 15 W."""
+    """It serves 4 requests per second at 64 W. Until it starts, its card idles at 15 W."""
     first, pod = number * STAY, f"llama-7d9f8b6c54-x2k{'bcdf'[number]}z"
     steady = np.ones(len(COUNTS) - first)
     for part, rate in (("count", 4), ("sum", 8)):
