@@ -5,6 +5,8 @@ import shutil
 import zipfile
 from importlib.metadata import version
 
+import pytest
+
 from telemetry_assets_tests import support
 
 
@@ -22,6 +24,7 @@ def as_from_another_scikit_learn(path):
             changed.writestr(name, content)
 
 
+@pytest.mark.slow
 def test_a_classifier_from_another_scikit_learn_is_trained_again(tmp_path, home, call):
     recordings = support.recorded("workloads")
     for label, workload in {"solver": "cpu_bound", "writer": "io_bound"}.items():

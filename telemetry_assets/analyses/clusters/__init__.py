@@ -11,7 +11,14 @@ import polars as pl
 
 from telemetry_assets.analyses.clusters import by_host, describe, outliers
 from telemetry_assets.analyses.clusters.grouping import Grouping, Matrix, group
-from telemetry_assets.analyses.clusters.members import LEAST_MEMBERS, NOUNS, Members, members_of, named, spelt
+from telemetry_assets.analyses.clusters.members import (
+    MIN_MEMBERS,
+    NOUNS,
+    Members,
+    format_value,
+    members_of,
+    named,
+)
 from telemetry_assets.analyses.shared.base import Analysis, Finding, NotApplicableError, Whole
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Stats, rows
 from telemetry_assets.schemas.table import ENTITY, HOST, KIND, TRIAL, Table, flag, integer, number, text
@@ -43,9 +50,7 @@ def run(experiment: Experiment) -> Whole:
     hosts = outliers.outlying_hosts(experiment.table("node_features"))
     crowded = outliers.crowded_cpus(experiment.table("lwp_features"), experiment.table("hwt_features"))
     if not kinds and hosts.is_empty() and crowded.is_empty():
-        raise NotApplicableError(
-            f"It needs at least {LEAST_MEMBERS} threads, GPUs, hosts or pods that differ."
-        )
+        raise NotApplicableError(f"It needs at least {MIN_MEMBERS} threads, GPUs, hosts or pods that differ.")
     findings = [
         *outliers.host_findings(hosts),
         *([outliers.crowding_finding(crowded)] if crowded.height else []),
@@ -109,7 +114,7 @@ def _host_blocks(
     blocks: list[Block] = list(by_host.stacked_charts(experiment, assignments, first))
     if hosts.height:
         cells = [
-            (trial, host, named(feature)[0], spelt(feature, value), spelt(feature, median))
+            (trial, host, named(feature)[0], format_value(feature, value), format_value(feature, median))
             for trial, host, feature, value, median in hosts.select(
                 "trial", "host", "feature", "value", "median"
             ).rows()

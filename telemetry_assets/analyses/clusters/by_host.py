@@ -11,7 +11,7 @@ from telemetry_assets.analyses.shared.blocks import Chart
 from telemetry_assets.catalogue.threads import CPU_MODES
 from telemetry_assets.storage.experiment import Experiment
 
-MOST_HOSTS = 24
+MAX_HOSTS = 24
 
 
 def stacked_charts(experiment: Experiment, assignments: pl.DataFrame, first: list[str]) -> Iterator[Chart]:
@@ -101,8 +101,8 @@ def _chart(name: str, title: str, axis: str, unit: str, parts: pl.DataFrame, fir
     counted = parts.filter(pl.col("part") != "idle") if (parts["part"] != "idle").any() else parts
     totals = counted.group_by("host").agg(total=pl.sum("value").round_sig_figs(8))
     totals = totals.sort("total", "host", descending=[True, False])
-    ends = [*totals["host"].head(MOST_HOSTS // 2), *totals["host"].tail(MOST_HOSTS // 2)]
-    shown = list(dict.fromkeys([*first[: MOST_HOSTS // 3], *ends]))[: MOST_HOSTS + MOST_HOSTS // 3]
+    ends = [*totals["host"].head(MAX_HOSTS // 2), *totals["host"].tail(MAX_HOSTS // 2)]
+    shown = list(dict.fromkeys([*first[: MAX_HOSTS // 3], *ends]))[: MAX_HOSTS + MAX_HOSTS // 3]
     bars = totals.filter(pl.col("host").is_in(shown)).join(parts, on="host", maintain_order="left_right")
     (top, most), (bottom, least) = totals.row(0), totals.row(-1)
     what = "Busy time" if counted.height < parts.height else "The total"

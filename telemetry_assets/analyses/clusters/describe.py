@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 
 from telemetry_assets import words
-from telemetry_assets.analyses.clusters.grouping import MOST_CLUSTERS, Grouping
-from telemetry_assets.analyses.clusters.members import Members, named, spelt
+from telemetry_assets.analyses.clusters.grouping import MAX_CLUSTERS, Grouping
+from telemetry_assets.analyses.clusters.members import Members, format_value, named
 from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.base import Finding
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows
 
 # A centre this many standard deviations from the others' is worth a mention.
 MARKED = 0.7
-MOST_MARKS = 3
+MAX_MARKS = 3
 # The share of hosts' members that sit in their host's main cluster, beyond chance, at which clusters are hosts.
 MIRRORED = 0.9
 
@@ -39,7 +39,7 @@ def descriptions(members: Members, grouping: Grouping) -> pl.DataFrame:
         # A level says more to a reader than a swing, which mostly follows it.
         weights = np.abs(gaps) * [0.5 if name.endswith("_sd") else 1 for name in members.features]
         marks = []
-        for index in np.argsort(-weights.round(6), kind="stable")[:MOST_MARKS]:
+        for index in np.argsort(-weights.round(6), kind="stable")[:MAX_MARKS]:
             name = members.features[index]
             own, rest = (
                 members.rows[name].filter(mask).drop_nulls().to_numpy() for mask in (inside, ~inside)
@@ -47,7 +47,7 @@ def descriptions(members: Members, grouping: Grouping) -> pl.DataFrame:
             if abs(gaps[index]) >= MARKED and len(own) and len(rest):
                 level = "high" if own.mean() > rest.mean() else "low"
                 marks.append(
-                    f"{level} {named(name)[0]} ({spelt(name, own.mean())} against {spelt(name, rest.mean())})"
+                    f"{level} {named(name)[0]} ({format_value(name, own.mean())} against {format_value(name, rest.mean())})"
                 )
         part = members.rows.filter(inside)
         marks = marks or ["nothing that stands out"]
@@ -76,14 +76,14 @@ def finding(members: Members, grouping: Grouping, described: pl.DataFrame) -> Fi
 
 def _verdict(members: Members, grouping: Grouping) -> str:
     """Groups are real by either of two tests, so tell the one that decided."""
-    blank = grouping.blank
-    silhouette = f"a silhouette of {grouping.silhouette:.2f}, where noise can reach {blank.silhouette:.2f}"
-    gap = f"a gap of {grouping.gap:.1f} standard deviations between the closest two, where noise can reach {blank.gap:.1f}"
+    noise = grouping.noise
+    silhouette = f"a silhouette of {grouping.silhouette:.2f}, where noise can reach {noise.silhouette:.2f}"
+    gap = f"a gap of {grouping.gap:.1f} standard deviations between the closest two, where noise can reach {noise.gap:.1f}"
     passed = [
         test
         for test, beats in (
-            (silhouette, grouping.silhouette > blank.silhouette),
-            (gap, grouping.gap > blank.gap),
+            (silhouette, grouping.silhouette > noise.silhouette),
+            (gap, grouping.gap > noise.gap),
         )
         if beats or not grouping.distinct
     ]
@@ -106,7 +106,7 @@ def blocks(members: Members, grouping: Grouping, described: pl.DataFrame) -> Ite
             f"The clusters only mirror hosts: a {noun}'s host tells its cluster. {_verdict(members, grouping)}"
         )
     else:
-        capped = "at least " * (grouping.k == MOST_CLUSTERS and len(grouping.silhouettes) > 1)
+        capped = "at least " * (grouping.k == MAX_CLUSTERS and len(grouping.silhouettes) > 1)
         yield Text(f"There are {capped}{grouping.k} distinct groups. {_verdict(members, grouping)}")
     points = members.rows.select(
         "entity", "host", cluster=grouping.clusters, x=grouping.components[:, 0], y=grouping.components[:, 1]
@@ -157,7 +157,7 @@ def _loadings(members: Members, grouping: Grouping) -> str:
     sentences = []
     for number, axis in enumerate(grouping.loadings, start=1):
         top = [
-            index for index in np.argsort(-np.abs(axis).round(6), kind="stable")[:MOST_MARKS] if axis[index]
+            index for index in np.argsort(-np.abs(axis).round(6), kind="stable")[:MAX_MARKS] if axis[index]
         ]
         if parts := [f"{named(members.features[index])[0]} ({axis[index]:+.2f})" for index in top]:
             sentences.append(f"component {number} loads most on {words.listing(parts)}")

@@ -9,28 +9,28 @@ from numpy.typing import NDArray
 
 Matrix = NDArray[np.float64]
 
-MOST_CLUSTERS = 8
+MAX_CLUSTERS = 8
 # Centres are learnt from this many members, and silhouettes, which cost the square, taken on fewer.
-MOST_FITTED, MOST_SCORED = 3000, 500
+MAX_FITTED, MAX_SCORED = 3000, 500
 # Under this silhouette, by Kaufman and Rousseeuw's usual rule, there is no structure to speak of.
-LEAST_SILHOUETTE = 0.25
-STARTS, MOST_ROUNDS = 4, 20
+MIN_SILHOUETTE = 0.25
+STARTS, MAX_ROUNDS = 4, 20
 # Centres that move less than this many standard deviations in a round have settled.
 SETTLED = 1e-3
 # Centres must differ by this much in some feature, or the groups are too alike to matter.
-LEAST_DIFFERENCE = 1
+MIN_DIFFERENCE = 1
 # Two centres that differ by less than this in every feature are one group, however tight each is.
 TWIN_DIFFERENCE = 0.25
-BLANK_DRAWS = 9
+NOISE_DRAWS = 9
 # How far, in their own standard deviations, real groups must beat featureless clouds.
-BLANK_MARGIN = 2.5
+NOISE_MARGIN = 2.5
 # An even cloud cut in two has a gap of 3.5. Fewer members than a pair needs have no spread to speak of.
-LEAST_GAP, WIDEST_GAP, LEAST_PAIR = 4.5, 100, 6
+MIN_GAP, MAX_GAP, MIN_PAIR = 4.5, 100, 6
 # Groups smaller than this are never sampled away.
 FAR_MEMBERS = 20
 
 
-class Blank(NamedTuple):
+class Noise(NamedTuple):
     """What a featureless cloud can reach."""
 
     silhouette: float
@@ -45,7 +45,7 @@ class Grouping:
     centres: Matrix
     silhouettes: dict[int, float]
     gap: float
-    blank: Blank
+    noise: Noise
     components: Matrix
     explained: Matrix
     loadings: Matrix
@@ -60,22 +60,22 @@ class Grouping:
 
     @property
     def distinct(self) -> bool:
-        beats_blank = self.silhouette > self.blank.silhouette or self.gap > self.blank.gap
-        matters = bool(np.ptp(self.centres, axis=0).max() >= LEAST_DIFFERENCE)
-        return self.silhouette > LEAST_SILHOUETTE and beats_blank and matters
+        beats_noise = self.silhouette > self.noise.silhouette or self.gap > self.noise.gap
+        matters = bool(np.ptp(self.centres, axis=0).max() >= MIN_DIFFERENCE)
+        return self.silhouette > MIN_SILHOUETTE and beats_noise and matters
 
 
 def group(values: Matrix, k: int | None) -> Grouping:
     """Cluster standardized values, which hold at least two different rows. `k` is lowered to what they allow."""
     random = np.random.default_rng(0)
-    sample = values[random.permutation(len(values))[:MOST_FITTED]]
-    if len(values) > MOST_FITTED:
+    sample = values[random.permutation(len(values))[:MAX_FITTED]]
+    if len(values) > MAX_FITTED:
         sample = np.vstack([sample, values[np.argsort(np.square(values).sum(axis=1))[-FAR_MEMBERS:]]])
     different = len(np.unique(sample.round(9), axis=0))
     sizes = (
         [min(k, different, len(sample) - 1)]
         if k
-        else range(2, min(MOST_CLUSTERS, different, len(sample) // 3) + 1)
+        else range(2, min(MAX_CLUSTERS, different, len(sample) // 3) + 1)
     )
     fits = {size: _k_means(sample, size, random) for size in sizes}
     fits = {size: centres for size, centres in fits.items() if not _has_twins(centres)} or fits
@@ -91,7 +91,7 @@ def group(values: Matrix, k: int | None) -> Grouping:
         centres=fits[best][order],
         silhouettes=silhouettes,
         gap=_gap(sample, fits[best]),
-        blank=_blank(singular, min(len(sample), MOST_SCORED), best, random),
+        noise=_noise(singular, min(len(sample), MAX_SCORED), best, random),
         components=(values @ plane.T).round(6),
         explained=np.append(singular**2 / np.sum(singular**2), 0)[:2],
         loadings=plane,
@@ -130,7 +130,7 @@ def _spread_out(values: Matrix, k: int, random: np.random.Generator) -> Matrix:
 def _settled(values: Matrix, centres: Matrix) -> Matrix:
     """Lloyd's iteration, which stops before it would empty a cluster."""
     members = np.eye(len(centres))[_nearest(values, centres)]
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         moved = members.T @ values / members.sum(axis=0).clip(1)[:, None]
         members = np.eye(len(centres))[_nearest(values, moved)]
         if np.abs(moved - centres).max() < SETTLED or not members.any(axis=0).all():
@@ -142,7 +142,7 @@ def _settled(values: Matrix, centres: Matrix) -> Matrix:
 def _silhouette(values: Matrix, centres: Matrix) -> float:
     labels = _nearest(values, centres)
     # The rows are shuffled already. Every cluster keeps a member, however small it is.
-    kept = np.union1d(np.arange(min(len(values), MOST_SCORED)), np.unique(labels, return_index=True)[1])
+    kept = np.union1d(np.arange(min(len(values), MAX_SCORED)), np.unique(labels, return_index=True)[1])
     members = labels[kept, None] == np.unique(labels)
     if members.shape[1] < 2:
         return 0.0
@@ -160,16 +160,16 @@ def _gap(values: Matrix, centres: Matrix) -> float:
     labels, gaps = _nearest(values, centres), []
     for first, second in combinations(np.unique(labels), 2):
         line, pair = centres[first] - centres[second], np.isin(labels, (first, second))
-        if pair.sum() >= LEAST_PAIR:
+        if pair.sum() >= MIN_PAIR:
             offsets = (values[pair] - centres[labels[pair]]) @ line
-            gaps.append(line @ line / max(np.sqrt(np.mean(offsets**2)), line @ line / WIDEST_GAP))
+            gaps.append(line @ line / max(np.sqrt(np.mean(offsets**2)), line @ line / MAX_GAP))
     return float(min(gaps, default=0))
 
 
-def _blank(spreads: Matrix, members: int, k: int, random: np.random.Generator) -> Blank:
+def _noise(spreads: Matrix, members: int, k: int, random: np.random.Generator) -> Noise:
     """k-means cuts any cloud into pieces. See how well it does on even clouds of the same proportions."""
-    clouds = (random.uniform(size=(members, len(spreads))) * spreads for _ in range(BLANK_DRAWS))
+    clouds = (random.uniform(size=(members, len(spreads))) * spreads for _ in range(NOISE_DRAWS))
     fits = ((cloud, _k_means(cloud, k, random)) for cloud in clouds)
     scores = np.array([(_silhouette(*fit), _gap(*fit)) for fit in fits])
-    silhouette, gap = scores.mean(axis=0) + BLANK_MARGIN * scores.std(axis=0, ddof=1)
-    return Blank(float(silhouette), max(LEAST_GAP, float(gap)))
+    silhouette, gap = scores.mean(axis=0) + NOISE_MARGIN * scores.std(axis=0, ddof=1)
+    return Noise(float(silhouette), max(MIN_GAP, float(gap)))

@@ -14,9 +14,9 @@ from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.storage.experiment import Experiment
 
 NOUNS = {"lwp": "thread", "hwt": "hardware thread", "gpu": "GPU", "node": "host", "pod": "pod"}
-LEAST_MEMBERS = 8
+MIN_MEMBERS = 8
 # A feature that more of the members lack would split them by who reports it.
-MOST_MISSING = 0.2
+MAX_MISSING = 0.2
 # Standardizing would blow the noise of a steady reading up to the size of a real difference, so no spread
 # counts as smaller than this share of the reading's level, or for a percentage this many points.
 NEGLIGIBLE_SHARE, NEGLIGIBLE_POINTS = 0.03, 1
@@ -71,18 +71,18 @@ def members_of(experiment: Experiment, kind: str) -> Members | None:
     rows = _host_features(experiment) if kind == "node" else experiment.table(f"{kind}_features")
     if kind == "lwp":
         rows = rows.filter(pl.col("role").ne_missing("monitor"))
-    if rows.height < LEAST_MEMBERS:
+    if rows.height < MIN_MEMBERS:
         return None
     if "host" not in rows.columns:
         places = experiment.table("entities").filter(kind=kind).select("trial", "entity", "host")
         rows = rows.join(places, on=("trial", "entity"), how="left", maintain_order="left")
     offered = rows.select(_OWN[kind] & cs.float() & cs.ends_with("_mean", "_sd") & ~cs.contains("_step_"))
-    features = [column.name for column in offered if column.null_count() <= MOST_MISSING * rows.height]
+    features = [column.name for column in offered if column.null_count() <= MAX_MISSING * rows.height]
     if features:
         rows = rows.filter(pl.mean_horizontal(pl.col(features).is_not_null()) >= 0.5)
     columns = {name: _comparable(rows[name]) for name in features}
     columns = {name: column for name, column in columns.items() if column.std() > 1e-9 * abs(column.mean())}
-    if not columns or rows.height < LEAST_MEMBERS:
+    if not columns or rows.height < MIN_MEMBERS:
         return None
     spreads = {name: max(column.std(), _negligible(name, rows)) for name, column in columns.items()}
     values = np.column_stack([(column - column.mean()) / spreads[name] for name, column in columns.items()])
@@ -120,6 +120,6 @@ def named(feature: str) -> tuple[str, str]:
     return (f"swing of {label}" if statistic == "sd" else label), unit
 
 
-def spelt(feature: str, value: float) -> str:
+def format_value(feature: str, value: float) -> str:
     unit = named(feature)[1]
     return f"{words.figure(value)}/s" if unit == "1/s" else words.amount(value, unit)

@@ -8,22 +8,22 @@ import polars.selectors as cs
 
 from telemetry_assets import words
 from telemetry_assets.analyses.clusters.grouping import Grouping
-from telemetry_assets.analyses.clusters.members import Members, named, spelt
+from telemetry_assets.analyses.clusters.members import Members, format_value, named
 from telemetry_assets.analyses.shared.base import Finding
 
-LEAST_HOSTS, LEAST_THREADS = 5, 16
+MIN_HOSTS, MIN_THREADS = 5, 16
 # The median absolute deviation of a normal sample is this much of its standard deviation.
 MAD_PER_SD = 0.6745
 # Far enough out that a thousand hosts with a dozen features each raise no false alarm.
 OUTLYING_DEVIATIONS = 6
 # A difference must also be large enough to matter: by share for watts, and outright for degrees and percents.
-LEAST_SHARE, LEAST_CELSIUS, LEAST_POINTS = 0.1, 6, 15
+MIN_SHARE, MIN_CELSIUS, MIN_POINTS = 0.1, 6, 15
 # More than this share of the hosts are a group of their own, which is the clusters' to tell.
-MOST_OUTLYING_HOSTS = 1 / 3
+MAX_OUTLYING_HOSTS = 1 / 3
 # This many threads alike are a role, such as the main thread of every rank.
-LEAST_ROLE = 4
+MIN_ROLE = 4
 # In standard deviations of all threads, the least distance of an outlier from its cluster's centre.
-LEAST_DISTANCE = 3
+MIN_DISTANCE = 3
 _HOST_FEATURES = cs.matches(
     r"^((platform|package|dram|gpu)_power_watts|\w+_temperature_celsius|node_(cpu|memory_used)_percent"
     r"|gpu_utilization_percent)_mean$"
@@ -45,14 +45,14 @@ def outlying_hosts(nodes: pl.DataFrame) -> pl.DataFrame:
     gap = (value - pl.col("median")).abs()
     least = (
         pl.when(feature.str.contains("celsius"))
-        .then(LEAST_CELSIUS)
+        .then(MIN_CELSIUS)
         .when(feature.str.contains("percent"))
-        .then(LEAST_POINTS)
-        .otherwise(LEAST_SHARE * pl.col("median"))
+        .then(MIN_POINTS)
+        .otherwise(MIN_SHARE * pl.col("median"))
     )
     out = (gap > least) & (gap > OUTLYING_DEVIATIONS * gap.median().over(peers) / MAD_PER_SD)
-    long = long.with_columns(out=out, excess=gap / least).filter("out", pl.col("peers") >= LEAST_HOSTS)
-    long = long.filter(pl.len().over(peers) <= MOST_OUTLYING_HOSTS * pl.col("peers") + 0.5)
+    long = long.with_columns(out=out, excess=gap / least).filter("out", pl.col("peers") >= MIN_HOSTS)
+    long = long.filter(pl.len().over(peers) <= MAX_OUTLYING_HOSTS * pl.col("peers") + 0.5)
     hot = feature.str.contains("celsius|watts") & (value > pl.col("median"))
     return long.with_columns(hot=hot).sort(
         "excess", "trial", "host", "feature", descending=[True, False, False, False]
@@ -79,7 +79,7 @@ def host_findings(outlying: pl.DataFrame) -> Iterator[Finding]:
             part.filter(host=worst["host"], trial=worst["trial"]).head(3).select("feature", "value", "median")
         )
         facts = [
-            f"{named(name)[0]} {spelt(name, value)} against {spelt(name, median)}"
+            f"{named(name)[0]} {format_value(name, value)} against {format_value(name, median)}"
             for name, value, median in own.rows()
         ]
         hot = code == "hot_nodes"
@@ -102,21 +102,21 @@ def host_findings(outlying: pl.DataFrame) -> Iterator[Finding]:
 def outlying_threads(members: Members, grouping: Grouping) -> pl.DataFrame:
     """Threads far from their cluster's centre, or in a cluster of next to nobody, with their oddest feature."""
     sizes = np.bincount(grouping.clusters, minlength=grouping.k + 1)[1:]
-    common = grouping.centres[(sizes >= LEAST_ROLE) | (sizes == sizes.max())]
+    common = grouping.centres[(sizes >= MIN_ROLE) | (sizes == sizes.max())]
     distances = np.column_stack([np.linalg.norm(members.values - centre, axis=1) for centre in common])
     nearest = distances.argmin(axis=1)
     oddest = np.abs(members.values - common[nearest]).argmax(axis=1)
     threads = members.rows.with_columns(distance=distances.min(axis=1), nearest=nearest, oddest=oddest)
     distance = pl.col("distance")
     usual = distance.median().over("nearest")
-    far = (distance > LEAST_DISTANCE + usual) & (distance > OUTLYING_DEVIATIONS / 2 * usual)
-    found = threads.filter(far, pl.len().over("trial") >= LEAST_THREADS).sort(
+    far = (distance > MIN_DISTANCE + usual) & (distance > OUTLYING_DEVIATIONS / 2 * usual)
+    found = threads.filter(far, pl.len().over("trial") >= MIN_THREADS).sort(
         "distance", "entity", descending=True
     )
     marks = []
     for thread in found.iter_rows(named=True):
         name = members.features[thread["oddest"]]
-        marks.append(f"{named(name)[0]} {spelt(name, thread[name])}")
+        marks.append(f"{named(name)[0]} {format_value(name, thread[name])}")
     return found.select("trial", "entity", "distance", mark=pl.Series(marks, dtype=pl.String))
 
 
@@ -173,7 +173,7 @@ def crowding_finding(crowded: pl.DataFrame) -> Finding:
         f"Threads queue for {words.count(crowded.height, 'CPU')} while others idle. On {worst['host']}, "
         f"{worst['threads']} threads share CPU {worst['cpu']} beside {words.count(worst['idle'], 'idle one')}. "
         f"Together they waited about {words.duration(waited)}.",
-        "Check the binding: `OMP_PROC_BIND=spread` with `OMP_PLACES=cores`, and enough CPUs a rank (`srun -c`).",
+        "Check the binding: `OMP_PROC_BIND=spread` with `OMP_PLACES=cores`, and enough CPUs per rank (`srun -c`).",
         f"They were on that CPU in at least {words.percent(SETTLED)} of their samples, with "
         f"{words.figure(worst['wants'])} ready to run at a time.",
         cost=waited / 3600,

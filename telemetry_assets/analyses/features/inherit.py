@@ -47,7 +47,7 @@ def for_threads(
 ) -> pl.DataFrame:
     """Add what a thread is, and the features of its usual CPU, its node and its process's GPUs."""
     lives = experiment.find(kind="lwp").group_by(KEY).agg(seconds=pl.max("stop") - pl.min("start"))
-    cpus = hwts.join(entity_labels(experiment, "hwt", "cpu"), on=KEY).drop("entity")
+    cpus = hwts.join(entity_labels(experiment, "hwt", "cpu"), on=KEY).drop("entity", MEMORY)
     cpus = cpus.with_columns(pl.col("cpu").cast(pl.Int64, strict=False)).unique((*_ON_HOST, "cpu"))
     threads = (
         threads.join(entity_labels(experiment, "lwp", "rank", "role", "gpus"), on=KEY, how="left")

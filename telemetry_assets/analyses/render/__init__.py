@@ -37,10 +37,12 @@ def run(experiment: Experiment) -> Whole:
     if clocks_differ(spans):
         raise NotApplicableError(needs_zone("the timing of the log's tasks"))
     settings = experiment.settings.render
-    untimely = clocks_differ(spans, experiment.find(*METRICS, kind="gpu").join(spans, on="trial", how="semi"))
+    other_clock = clocks_differ(
+        spans, experiment.find(*METRICS, kind="gpu").join(spans, on="trial", how="semi")
+    )
     log = read_log(spans, experiment.scan("records").filter(kind="tile").collect())
     unpaired = experiment.scan("records").filter(kind=UNPAIRED).collect()
-    idle, peers, gpus = idle_time(log, unpaired), find_peers(log.tasks), gpu_use(experiment, log, untimely)
+    idle, peers, gpus = idle_time(log, unpaired), find_peers(log.tasks), gpu_use(experiment, log, other_clock)
     verdicts = compare_hosts(log, peers, settings.slow_host_percent)
     timed = timed_spans(log, idle.gaps)
     stalls = find_stalls(log, timed, peers)
@@ -80,8 +82,8 @@ def run(experiment: Experiment) -> Whole:
             *gpu_blocks,
             *metric_blocks(log, gpus, fits),
         ],
-        limits=_limits(experiment, log, tasks, gpus, verdicts, untimely),
-    ).limited(needs_zone("the tasks' GPU use and energy") if untimely else None)
+        limits=_limits(experiment, log, tasks, gpus, verdicts, other_clock),
+    ).limited(needs_zone("the tasks' GPU use and energy") if other_clock else None)
 
 
 def _limits(
@@ -90,15 +92,15 @@ def _limits(
     tasks: pl.DataFrame,
     gpus: GpuUse,
     verdicts: list[Verdict],
-    untimely: bool,
+    other_clock: bool,
 ) -> str | None:
     limits = [inseparable(log, verdict.speeds) for verdict in verdicts if not verdict.speeds.comparable][:1]
     if not verdicts:
         limits.append("Comparing host speeds needs two named hosts with three tasks each.")
     if not log.tiled:
         limits.append("Maps need a table of each task's x, y and level.")
-    if untimely or tasks["gpu_readings"].sum():
-        limits.append("" if untimely else partial_note(tasks) or "")
+    if other_clock or tasks["gpu_readings"].sum():
+        limits.append("" if other_clock else partial_note(tasks) or "")
     elif gpus.metrics:
         limits.append(
             "No GPU reading falls inside a task: check that both files use the same clock and time zone."

@@ -14,13 +14,13 @@ from telemetry_assets.words import amount, duration
 
 HOUR = 3600
 # Charts that exist once for each trial, phase or level stop at this many; the tables have them all.
-MOST_CHARTS = 8
-_LONGEST_NAME = 20
-_TALLEST_LINEAR_BAR = 300
+MAX_CHARTS = 8
+_MAX_NAME_LENGTH = 20
+_MAX_LINEAR_BAR = 300
 
 
 def short(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[:8]}…{name[-6:]}"
+    return name if len(name) <= _MAX_NAME_LENGTH else f"{name[:8]}…{name[-6:]}"
 
 
 def distinct_labels(names: pl.Series) -> pl.Series:
@@ -64,7 +64,7 @@ def task_columns(log: Log) -> dict[str, str]:
 def counts_chart(values: np.ndarray, x_title: str, counted: str) -> Figure:
     """A histogram, on a log scale where single cases would otherwise not show."""
     bars = charts.histogram_trace(values, 60)
-    if bars["y"].max() < _TALLEST_LINEAR_BAR:
+    if bars["y"].max() < _MAX_LINEAR_BAR:
         return charts.figure([bars], x_title, counted)
     return charts.figure([bars], x_title, f"{counted} (log scale)", yaxis={"type": "log", "dtick": 1})
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy.special import digamma, gammainc, ndtr, polygamma
 
-FEWEST_READINGS = 50
-_FEWEST_VALUES = 5
+MIN_READINGS = 50
+_MIN_VALUES = 5
 _GOOD_DISTANCE = 0.03
 # Divided by the root of N: the distance that chance exceeds once in a hundred (Lilliefors).
 _CHANCE_DISTANCE = 1.03
@@ -29,7 +29,7 @@ class Fit:
     cumulative: Callable[[np.ndarray], np.ndarray]
 
     @property
-    def spelled(self) -> str:
+    def text(self) -> str:
         return ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in self.parameters.items())
 
 
@@ -60,7 +60,7 @@ def fit_distributions(readings: np.ndarray) -> Fits | None:
     """None where there are too few readings, or too few different ones."""
     readings = np.sort(readings)
     values, counts = np.unique(readings, return_counts=True)
-    if len(readings) < FEWEST_READINGS or len(values) < _FEWEST_VALUES or readings.std() < 1e-6 * values[-1]:
+    if len(readings) < MIN_READINGS or len(values) < _MIN_VALUES or readings.std() < 1e-6 * values[-1]:
         return None
     # A reading stands for all that rounds to it, so whole degrees are compared at the half degrees.
     rounding = np.diff(values).min() / 2

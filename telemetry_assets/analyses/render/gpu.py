@@ -92,10 +92,10 @@ class _TaskMeans:
         return np.where(self.present == self.gpus, self.mean(covered) * self.gpus, np.nan)
 
 
-def gpu_use(experiment: Experiment, log: Log, untimely: bool) -> GpuUse:
-    """No reading is used if they are `untimely`: on another clock than the log."""
+def gpu_use(experiment: Experiment, log: Log, other_clock: bool) -> GpuUse:
+    """No reading is used if they are `other_clock`: on another clock than the log."""
     series = _series(experiment, log)
-    series = series.clear() if untimely else series
+    series = series.clear() if other_clock else series
     start, stop = microseconds(log.tasks["start"]), microseconds(log.tasks["stop"])
     worker = log.tasks["worker"].to_numpy()
     firsts = np.searchsorted(worker, np.arange(worker[-1] + 2))

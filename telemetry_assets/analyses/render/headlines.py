@@ -13,9 +13,9 @@ from telemetry_assets.analyses.shared.blocks import Stats
 from telemetry_assets.signals.clocks import seconds_between
 from telemetry_assets.words import duration, energy, figure
 
-_MOST_PHASES = 12
+_MAX_PHASES = 12
 # With fewer hosts than this, their scatter says little, and the tasks are taken as independent.
-_FEWEST_HOSTS = 5
+_MIN_HOSTS = 5
 
 
 def _makespans(log: Log) -> pl.Series:
@@ -53,7 +53,7 @@ def measures(log: Log, idle: Idle, tasks: pl.DataFrame, phases: pl.DataFrame) ->
         ),
         *(
             _mean("phase_seconds", "Mean phase", "s", lengths.filter(phase=phase), "seconds", phase)
-            for phase in phases["phase"].head(_MOST_PHASES)
+            for phase in phases["phase"].head(_MAX_PHASES)
         ),
     ]
     return [measure for measure in found if measure]
@@ -71,8 +71,8 @@ def _mean(
     worker = np.unique(known["worker"].to_numpy(), return_inverse=True)[1]
     estimates = [
         (math.sqrt((sums**2).sum() * len(sums) / (len(sums) - 1)) / known.height, len(sums))
-        for sums, fewest in ((deviations, 2), (np.bincount(worker, deviations), _FEWEST_HOSTS))
-        if len(sums) >= fewest
+        for sums, minimum in ((deviations, 2), (np.bincount(worker, deviations), _MIN_HOSTS))
+        if len(sums) >= minimum
     ]
     error, units = max(estimates, default=(None, 1))
     return Measure(name, label, mean, unit, error, units, "lower", subject)

@@ -5,7 +5,7 @@ import polars as pl
 
 from telemetry_assets.analyses.render.display import (
     HOUR,
-    MOST_CHARTS,
+    MAX_CHARTS,
     both_ends,
     distinct_labels,
     host_time,
@@ -25,7 +25,7 @@ from telemetry_assets.analyses.shared.statistics import Z_95
 from telemetry_assets.words import count, figure, listing, percent
 
 _ENDS = 5
-_MOST_FINDINGS = 3
+_MAX_FINDINGS = 3
 _CROWDED = 1.1
 # On a shorter axis, Plotly would mark half hosts.
 _FEW_HOSTS = 6
@@ -67,14 +67,14 @@ def host_report(
     findings: list[Finding] = []
     blocks: list[Block] = [Heading("Hosts")]
     for number, verdict in enumerate(
-        sorted(verdicts, key=lambda verdict: -verdict.lost_seconds)[:MOST_CHARTS]
+        sorted(verdicts, key=lambda verdict: -verdict.lost_seconds)[:MAX_CHARTS]
     ):
         speeds = verdict.speeds
         if not speeds.comparable:
             blocks.append(Text(inseparable(log, speeds)))
             continue
         blocks.append(_speed_chart(log, f"host-speed-{number}", speeds))
-        if len(speeds.slow) and len(findings) < _MOST_FINDINGS:
+        if len(speeds.slow) and len(findings) < _MAX_FINDINGS:
             grouped = hosts.filter(trial=speeds.trial).drop_nulls("speed_group")
             labels = host_labels(entities.filter(trial=speeds.trial))
             findings.append(_slow_hosts(log, idle, verdict, grouped, labels, f"host-speed-{number}"))

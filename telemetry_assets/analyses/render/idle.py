@@ -45,7 +45,7 @@ def idle_time(log: Log, unpaired: pl.DataFrame | None = None) -> Idle:
     )
     tasks = tasks.with_columns(idle_before=True, idle_after=True)
     if unpaired is not None and unpaired.height:
-        tasks = _with_doubts(tasks, unpaired)
+        tasks = _with_known_idle(tasks, unpaired)
     before = pl.col("idle_before")
     gaps = tasks.filter(before, start >= pl.col("free")).select("row", "worker", start="free", stop="start")
     gaps = gaps.with_columns(seconds=seconds_between(start, stop))
@@ -64,7 +64,7 @@ def idle_time(log: Log, unpaired: pl.DataFrame | None = None) -> Idle:
     return Idle(gaps.drop("worker"), hosts)
 
 
-def _with_doubts(tasks: pl.DataFrame, unpaired: pl.DataFrame) -> pl.DataFrame:
+def _with_known_idle(tasks: pl.DataFrame, unpaired: pl.DataFrame) -> pl.DataFrame:
     """Say whether the host is known to be idle before each task, and from it to the end of the shift."""
     fields = pl.Struct(dict.fromkeys(("host", "task", "edge", "time"), pl.String))
     events = unpaired.select("trial", pl.col("fields").str.json_decode(fields).struct.unnest())

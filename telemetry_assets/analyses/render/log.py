@@ -15,7 +15,7 @@ _TASK = ("trial", "host", "job", "task")
 # A phase is inside another if this part of its spans are, which forgives a clock's last digit.
 _NESTED_SHARE = 0.9
 # A job with fewer tasks, such as a job id for every task, says nothing about what its tasks share.
-_FEWEST_JOB_TASKS = 8
+_MIN_JOB_TASKS = 8
 
 
 @dataclass(frozen=True)
@@ -189,6 +189,6 @@ def _with_tiles(tasks: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_blocks(tasks: pl.DataFrame) -> pl.DataFrame:
-    batch = pl.when(pl.len().over("trial", "job") >= _FEWEST_JOB_TASKS).then("job")
+    batch = pl.when(pl.len().over("trial", "job") >= _MIN_JOB_TASKS).then("job")
     first = pl.col("row").min().over("trial", "batch", "level")
     return tasks.with_columns(batch=batch).with_columns(block=first.rank("dense").cast(pl.Int64) - 1)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from telemetry_assets.analyses.render.display import short, trial_column
-from telemetry_assets.analyses.render.fits import FEWEST_READINGS, Fits
+from telemetry_assets.analyses.render.fits import MIN_READINGS, Fits
 from telemetry_assets.analyses.render.gpu import METRICS, GpuUse
 from telemetry_assets.analyses.render.log import Log
 from telemetry_assets.analyses.shared import charts
@@ -15,7 +15,7 @@ from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.words import amount, count, figure, listing
 
 _SCATTER_POINTS = 1000
-_MOST_HOSTS_DRAWN = 300
+_MAX_HOSTS_DRAWN = 300
 
 
 def metric_blocks(log: Log, gpus: GpuUse, fits: dict[str, Fits]) -> list[Block]:
@@ -77,7 +77,7 @@ def _distributions(gpus: GpuUse, fits: dict[str, Fits]) -> list[Block]:
         (
             CATALOGUE[metric].axis,
             fit.distribution,
-            fit.spelled,
+            fit.text,
             distance,
             "yes" if distance <= all_fits.limit else "no",
         )
@@ -97,7 +97,7 @@ def _distributions(gpus: GpuUse, fits: dict[str, Fits]) -> list[Block]:
             )
         )
     if unfitted := [CATALOGUE[metric].label for metric in gpus.metrics if metric not in fits]:
-        why = f"it takes {FEWEST_READINGS} readings that vary"
+        why = f"it takes {MIN_READINGS} readings that vary"
         blocks.append(Text(f"No distribution was fitted to {listing(unfitted, 4)}: {why}."))
     return blocks
 
@@ -116,7 +116,7 @@ def _fit_chart(name: str, gpus: GpuUse, fits: Fits) -> Chart:
     }
     measure = f"KS distance {figure(distance, 2)}, limit {figure(fits.limit, 2)}, {count(fits.n, 'reading')}"
     if distance <= fits.limit:
-        reading = f"{metric.label} fits the {fit.distribution} distribution with {fit.spelled} ({measure})."
+        reading = f"{metric.label} fits the {fit.distribution} distribution with {fit.text} ({measure})."
     else:
         reading = f"No distribution fits {metric.label}; the nearest is {fit.distribution} ({measure})."
     chart = charts.figure([bars, line | {"line": {"color": charts.VERMILION}}], metric.axis, "Readings (%)")
@@ -154,7 +154,7 @@ def _hosts_chart(name: str, hosts: pl.DataFrame) -> Chart:
     metric, least, most = CATALOGUE[name], hosts.row(0, named=True), hosts.row(-1, named=True)
     drawn = (
         hosts.with_row_index("rank", 1)
-        .group_by(group=(pl.col("rank") - 1) // (hosts.height // _MOST_HOSTS_DRAWN + 1), maintain_order=True)
+        .group_by(group=(pl.col("rank") - 1) // (hosts.height // _MAX_HOSTS_DRAWN + 1), maintain_order=True)
         .agg(pl.col("rank").first(), pl.col("mean").mean(), pl.col("min").min(), pl.col("max").max())
     )
     styles = (

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 _AROUND = [(dx, dy) for dx in (-1, 0, 1) for dy in (-1, 0, 1) if dx or dy]
-_SHORTEST_REACH = 16
+_MIN_REACH = 16
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ class Peers:
 def find_peers(tasks: pl.DataFrame) -> Peers:
     neighbours = _neighbours(tasks)
     by_tile = neighbours.max(axis=0) >= 0
-    # One task a host on either side, so that hosts which work in step still meet all the others.
-    reach = pl.col("worker").n_unique().over("block").cast(pl.Int64).clip(_SHORTEST_REACH)
+    # One task per host on either side, so that hosts which work in step still meet all the others.
+    reach = pl.col("worker").n_unique().over("block").cast(pl.Int64).clip(_MIN_REACH)
     place = pl.col("place").cast(pl.Int64)
     others = (
         tasks.select("row", "block", "worker", "start")

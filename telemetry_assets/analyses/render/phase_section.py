@@ -5,7 +5,7 @@ import polars as pl
 
 from telemetry_assets.analyses.render.display import (
     HOUR,
-    MOST_CHARTS,
+    MAX_CHARTS,
     both_ends,
     counts_chart,
     in_trial,
@@ -19,7 +19,7 @@ from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, rows
 from telemetry_assets.words import count, duration, figure, percent
 
 _TIMELINE_STEPS = 400
-_MOST_PHASES = 20
+_MAX_PHASES = 20
 _EXTREMES = 3
 
 
@@ -51,7 +51,7 @@ def phase_statistics(log: Log, *by: str) -> pl.DataFrame:
 
 def time_blocks(log: Log, idle: Idle, phases: pl.DataFrame) -> list[Block]:
     """`phases` are from `phase_statistics`, over all trials."""
-    trials = log.tasks["trial"].unique(maintain_order=True).head(MOST_CHARTS)
+    trials = log.tasks["trial"].unique(maintain_order=True).head(MAX_CHARTS)
     pieces = log.with_task(log.pieces, "trial")
     columns = {
         "phase": "Phase",
@@ -82,8 +82,8 @@ def _budget(log: Log, idle: Idle, phases: pl.DataFrame) -> Chart:
     spans = log.with_task(log.phases, "host_share")
     own = spans.group_by("phase").agg(seconds=(pl.col("own_seconds") * pl.col("host_share")).sum())
     own = own.sort("seconds", "phase", descending=True)
-    working = [(_own_name(log, phase), seconds) for phase, seconds in own.head(_MOST_PHASES).rows()]
-    working.append(("Other phases", float(own["seconds"].slice(_MOST_PHASES).sum())))
+    working = [(_own_name(log, phase), seconds) for phase, seconds in own.head(_MAX_PHASES).rows()]
+    working.append(("Other phases", float(own["seconds"].slice(_MAX_PHASES).sum())))
     working.append(("Between phases", idle.total("busy_seconds") - float(own["seconds"].sum())))
     waiting = {
         "gap_seconds": "Between tasks",
@@ -162,13 +162,13 @@ def _timeline(log: Log, trial: str, pieces: pl.DataFrame, phases: pl.DataFrame) 
 def extreme_blocks(log: Log, phases: pl.DataFrame) -> list[Block]:
     """The lengths of each phase, and the tasks at either end."""
     blocks: list[Block] = [Heading("The longest and shortest tasks")]
-    ranked = phases.sort("mean_seconds", "phase", descending=True)["phase"].head(_MOST_PHASES)
+    ranked = phases.sort("mean_seconds", "phase", descending=True)["phase"].head(_MAX_PHASES)
     ends = []
     for number, phase in enumerate(ranked):
         lengths = log.phases.filter(phase=phase)
         extremes = both_ends(lengths, "seconds", _EXTREMES, ("longest", "shortest"))
         ends.append(log.with_task(extremes, "trial", "task", "host", "level", "x", "y"))
-        if number < MOST_CHARTS:
+        if number < MAX_CHARTS:
             blocks.append(_lengths(number, phase, lengths["seconds"].to_numpy(), ends[-1]))
     columns = {"phase": "Phase", "end": "End", "seconds": "Length (s)", **task_columns(log)}
     return [*blocks, rows("The longest and shortest tasks of each phase", pl.concat(ends), columns)]

@@ -14,21 +14,21 @@ from telemetry_assets.analyses.render.peers import Peers
 from telemetry_assets.analyses.render.tiers import upper_tiers
 
 MAD_TO_SD = 1.4826
-_FEWEST_TASKS = 3
+_MIN_TASKS = 3
 _ROUNDS = 5
 # Residuals are clipped here, in standard deviations, so that one freak task does not make a slow host.
 _CLIP = 4.0
 # Phases with less of the task time cannot make a host slow.
-_SMALLEST_PHASE_SHARE = 0.05
-_MOST_PHASES = 4
+_MIN_PHASE_SHARE = 0.05
+_MAX_PHASES = 4
 # 1 where hosts get tasks at random, 0 where each group's peers are all its own.
-_LEAST_MIXING = 0.3
+_MIN_MIXING = 0.3
 # The edges of this many patches do not follow the edges of hard work by accident.
 _SEVERAL_PATCHES = 3
 # The part of the step between the groups by which a host may miss its group's level.
 _LEFT_OVER = 0.25
 # No host is measured better than this, which keeps a log of identical times from dividing by zero.
-_SMALLEST_ERROR = 1e-3
+_MIN_ERROR = 1e-3
 # In standard errors: the groups also differ in a phase that did not define them.
 _CLEAR = 4.0
 
@@ -83,13 +83,13 @@ class Verdict:
         return sum(phase.lost_seconds(self.speeds.slow) for phase in (self.speeds, *self.also))
 
 
-def compare_hosts(log: Log, peers: Peers, least_percent: float) -> list[Verdict]:
+def compare_hosts(log: Log, peers: Peers, min_percent: float) -> list[Verdict]:
     """A verdict for each trial that has two or more hosts with enough tasks."""
     own = log.phases.group_by("phase").agg(pl.col("own_seconds").sum())
-    major = own.filter(pl.col("own_seconds") >= _SMALLEST_PHASE_SHARE * pl.col("own_seconds").sum())
+    major = own.filter(pl.col("own_seconds") >= _MIN_PHASE_SHARE * pl.col("own_seconds").sum())
     by_trial: dict[str, list[Speeds]] = {}
-    for phase in major.sort("own_seconds", "phase", descending=True)["phase"].head(_MOST_PHASES):
-        for speeds in _speeds(log, peers, phase, float(np.log1p(least_percent / 100))):
+    for phase in major.sort("own_seconds", "phase", descending=True)["phase"].head(_MAX_PHASES):
+        for speeds in _speeds(log, peers, phase, float(np.log1p(min_percent / 100))):
             by_trial.setdefault(speeds.trial, []).append(speeds)
     return [_verdict(phases) for _, phases in sorted(by_trial.items())]
 
@@ -100,7 +100,7 @@ def _verdict(phases: list[Speeds]) -> Verdict:
     return Verdict(chosen, tuple(other for other, size, error in differences if size > _CLEAR * error))
 
 
-def _speeds(log: Log, peers: Peers, phase: str, least_step: float) -> list[Speeds]:
+def _speeds(log: Log, peers: Peers, phase: str, min_step: float) -> list[Speeds]:
     timed = log.phases.filter(pl.col("phase") == phase, pl.col("own_seconds") > 0)
     seconds = np.full(log.tasks.height, np.nan)
     seconds[timed["row"].to_numpy()] = timed["own_seconds"].to_numpy()
@@ -108,9 +108,7 @@ def _speeds(log: Log, peers: Peers, phase: str, least_step: float) -> list[Speed
         seconds=seconds, by_tile=peers.by_tile
     )
     trials = [
-        trial.with_columns(
-            slow=upper_tiers(trial["effect"].to_numpy(), trial["error"].to_numpy(), least_step)
-        )
+        trial.with_columns(slow=upper_tiers(trial["effect"].to_numpy(), trial["error"].to_numpy(), min_step))
         for trial in _effects(tasks, np.log(seconds), peers).partition_by("trial")
     ]
     confounded = _confounded(tasks, pl.concat(trials), peers) if trials else set()
@@ -157,7 +155,7 @@ def _confounded(tasks: pl.DataFrame, hosts: pl.DataFrame, peers: Peers) -> set[s
     explained = pl.col("left_over").abs().max() < _LEFT_OVER * pl.col("step").first()
     repeated = explained.fill_null(False) & (pl.col("slow_patches").sum() >= _SEVERAL_PATCHES)
     trials = by_host.group_by("trial").agg(
-        clear=(mixing.fill_null(1) >= _LEAST_MIXING) & (scattered | repeated)
+        clear=(mixing.fill_null(1) >= _MIN_MIXING) & (scattered | repeated)
     )
     return set(trials.filter(~pl.col("clear"))["trial"])
 
@@ -193,10 +191,10 @@ def _effects(tasks: pl.DataFrame, log_seconds: np.ndarray, peers: Peers) -> pl.D
     variance = pl.col("squares").sum() / (pl.col("tasks") - 1).sum() / pl.col("within").mean() ** 2
     return (
         hosts.with_columns(effect=effect[rows])
-        .filter(pl.col("tasks") >= _FEWEST_TASKS)
+        .filter(pl.col("tasks") >= _MIN_TASKS)
         .filter(pl.len().over("trial") >= 2)
         .with_columns(
             pl.col("effect") - pl.col("effect").median().over("trial"),
-            error=(variance.over("trial") / pl.col("tasks")).sqrt().clip(_SMALLEST_ERROR),
+            error=(variance.over("trial") / pl.col("tasks")).sqrt().clip(_MIN_ERROR),
         )
     )

@@ -15,13 +15,13 @@ from telemetry_assets.analyses.render.tables import RENDER_STALLS
 
 # A long span is above its phase's median by this many standard deviations, and by this part of a task.
 _DEVIATIONS, _TASK_SHARE = 4.0, 0.1
-_FEWEST_HOSTS, _SMALLEST_HOST_SHARE = 3, 0.02
+_MIN_HOSTS, _MIN_HOST_SHARE = 3, 0.02
 # The share of long spans that marks a stall's extent, where the background is low.
 _STALLED_RATE = 0.2
 # Chance stalls expected in a phase whose long spans come at random.
 _FALSE_ALARMS = 0.001
 # A job with fewer spans outside a burst cannot show that it is usually quicker.
-_FEWEST_OUTSIDE = 10
+_MIN_OUTSIDE = 10
 # Long tiles with more than this part of their neighbours long too are a hard region of the image.
 _REGION = 0.5
 
@@ -67,26 +67,26 @@ def timed_spans(log: Log, gaps: pl.DataFrame) -> pl.DataFrame:
 
 def find_stalls(log: Log, spans: pl.DataFrame, peers: Peers) -> pl.DataFrame:
     """`spans` are from `timed_spans`."""
-    suspects = spans.filter(pl.col("long").sum().over("series") >= _FEWEST_HOSTS)
+    suspects = spans.filter(pl.col("long").sum().over("series") >= _MIN_HOSTS)
     stalls = [stall for phase in suspects.partition_by("series") for stall in _stalls(log, phase, peers)]
     return RENDER_STALLS.from_rows(stalls).sort("trial", "start", "phase")
 
 
 def _stalls(log: Log, spans: pl.DataFrame, peers: Peers) -> Iterator[dict[str, Any]]:
     long, worker, block, row = (spans[name].to_numpy() for name in ("long", "worker", "block", "row"))
-    fewest = max(_FEWEST_HOSTS, _SMALLEST_HOST_SHARE * spans["worker"].n_unique())
+    min_hosts = max(_MIN_HOSTS, _MIN_HOST_SHARE * spans["worker"].n_unique())
     # Only the phase that does a tile's main work is taken to depend on the tile.
     main = spans["own_seconds"].sum() > log.tasks.filter(trial=spans["trial"][0])["span_seconds"].sum() / 2
     in_region = np.zeros(log.tasks.height)
     if main:
         in_region[row[long]] = 1
         in_region = np.nan_to_num(peers.mean(in_region)) * peers.by_tile
-    habits = _Habits(block, long), _Habits(worker, long)
-    for burst in _bursts(long, microseconds(spans["start"]), microseconds(spans["stop"]), fewest):
+    rates = _LongRates(block, long), _LongRates(worker, long)
+    for burst in _bursts(long, microseconds(spans["start"]), microseconds(spans["stop"]), min_hosts):
         hosts = len(np.unique(worker[burst][long[burst]]))
-        if hosts < fewest or in_region[row[burst][long[burst]]].mean() > _REGION:
+        if hosts < min_hosts or in_region[row[burst][long[burst]]].mean() > _REGION:
             continue
-        if _chance(long, burst, *habits) * len(long) > _FALSE_ALARMS:
+        if _chance(long, burst, *rates) * len(long) > _FALSE_ALARMS:
             continue
         hit = spans[burst].filter("long")
         yield {
@@ -102,7 +102,7 @@ def _stalls(log: Log, spans: pl.DataFrame, peers: Peers) -> Iterator[dict[str, A
         }
 
 
-def _bursts(long: np.ndarray, start: np.ndarray, stop: np.ndarray, fewest: float) -> Iterator[slice]:
+def _bursts(long: np.ndarray, start: np.ndarray, stop: np.ndarray, min_hosts: float) -> Iterator[slice]:
     """Stretches of spans whose long ones overlap in time and are dense, by a cumulative-sum test."""
     background = long.mean()
     stalled = min(0.9, max(_STALLED_RATE, 3 * background))
@@ -111,7 +111,7 @@ def _bursts(long: np.ndarray, start: np.ndarray, stop: np.ndarray, fewest: float
     apart = start[places][1:] > np.maximum.accumulate(stop[places])[:-1]
     for chain in np.split(places, np.flatnonzero(apart) + 1):
         at = 0
-        while len(chain) - at >= fewest:
+        while len(chain) - at >= min_hosts:
             score, peak, last = gain, gain, at
             for index in range(at + 1, len(chain)):
                 score -= loss * (chain[index] - chain[index - 1] - 1)
@@ -120,12 +120,12 @@ def _bursts(long: np.ndarray, start: np.ndarray, stop: np.ndarray, fewest: float
                 score += gain
                 if score > peak:
                     peak, last = score, index
-            if last - at + 1 >= fewest:
+            if last - at + 1 >= min_hosts:
                 yield slice(int(chain[at]), int(chain[last]) + 1)
             at = last + 1
 
 
-class _Habits:
+class _LongRates:
     """How often the spans of each group, such as a host, are long."""
 
     def __init__(self, group: np.ndarray, long: np.ndarray) -> None:
@@ -139,10 +139,10 @@ class _Habits:
         return long_spans, self._spans[within] - np.bincount(within)[within]
 
 
-def _chance(long: np.ndarray, burst: slice, jobs: _Habits, hosts: _Habits) -> float:
+def _chance(long: np.ndarray, burst: slice, jobs: _LongRates, hosts: _LongRates) -> float:
     """The chance of so many long spans, if these jobs and hosts behaved as they do at other times."""
     (job_long, job_spans), (host_long, host_spans) = jobs.outside(burst), hosts.outside(burst)
-    telling = job_spans >= _FEWEST_OUTSIDE
+    telling = job_spans >= _MIN_OUTSIDE
     if not (hits := long[burst][telling].sum()):
         return 1.0
     rate = np.maximum((job_long + 1) / (job_spans + 2), host_long / np.maximum(host_spans, 1))

@@ -107,7 +107,7 @@ RENDER_GPU_FITS = Table(
         ),
         number("ks_limit", "The largest gap that counts as a fit."),
         flag("fits", "Whether `ks_distance` is within `ks_limit`."),
-        flag("best", "True on one row a metric. Where that row does not fit, none does."),
+        flag("best", "True on one row per metric. Where that row does not fit, none does."),
         integer("n", "Readings used."),
     ),
     key=("metric", "distribution"),

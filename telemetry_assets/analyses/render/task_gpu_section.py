@@ -14,7 +14,7 @@ from telemetry_assets.words import amount, count, duration, energy, percent
 
 _NOTABLE, _SERIOUS = 0.05, 0.10
 _AGE_STEPS = 60
-_FEWEST_IN_STEP = 10
+_MIN_IN_STEP = 10
 
 
 def partial_note(tasks: pl.DataFrame) -> str | None:
@@ -85,7 +85,7 @@ def _course_chart(gpus: GpuUse, idle_percent: float) -> Chart | None:
             utilization=pl.col(UTILIZATION).mean(),
             idle=100 * (pl.col(UTILIZATION) <= idle_percent).mean(),
         )
-        .filter(pl.col("len") >= _FEWEST_IN_STEP)
+        .filter(pl.col("len") >= _MIN_IN_STEP)
         .sort("age")
     )
     if course.height < 3:
@@ -127,7 +127,7 @@ def _idle_findings(idle: Idle, tasks: pl.DataFrame, idle_percent: float, chart: 
         ),
         "in pauses of the GPU's work": (
             unused - leading - trailing,
-            "Profile one task for waits on the CPU or on input, or run two tasks a GPU.",
+            "Profile one task for waits on the CPU or on input, or run two tasks per GPU.",
         ),
     }
     stage, (stage_seconds, advice) = max(stages.items(), key=lambda item: item[1][0])

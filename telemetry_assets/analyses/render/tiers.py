@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MOST_TIERS = 4
+_MAX_TIERS = 4
 _ROUNDS = 40
 # Beyond the Bayesian information criterion, so that a small farm needs more than a lucky gap.
 _EXTRA_PENALTY = 4.0
 # In standard deviations: tiers closer than the first blend, and those further than the second are apart.
 _BLENDED, _APART = 3.0, 6.0
 # A few hosts that outrun all others are no yardstick for the farm.
-_SMALLEST_FAST_SHARE = 0.05
+_MIN_FAST_SHARE = 0.05
 
 
 class _Mixture(NamedTuple):
@@ -28,10 +28,10 @@ class _Mixture(NamedTuple):
         return float(penalty - 2 * np.logaddexp.reduce(self.log_densities, axis=0).sum())
 
 
-def upper_tiers(values: np.ndarray, errors: np.ndarray, least_step: float) -> np.ndarray:
+def upper_tiers(values: np.ndarray, errors: np.ndarray, min_step: float) -> np.ndarray:
     """Mark the values above the lowest clear step. One population, however wide or skewed, marks none."""
     mixture = best = _fit(values, errors, np.array([np.median(values)]))
-    for tiers in range(2, min(_MOST_TIERS, len(values)) + 1):
+    for tiers in range(2, min(_MAX_TIERS, len(values)) + 1):
         worst = values[np.logaddexp.reduce(mixture.log_densities, axis=0).argmin()]
         starts = (np.append(mixture.centres, worst), np.quantile(values, (np.arange(tiers) + 0.5) / tiers))
         mixture = min((_fit(values, errors, start) for start in starts), key=lambda fit: fit.score)
@@ -40,7 +40,7 @@ def upper_tiers(values: np.ndarray, errors: np.ndarray, least_step: float) -> np
     deviation = float(np.hypot(best.spread, np.median(errors)))
     for low, high in pairwise(np.unique(centre)):
         upper = centre > low
-        if 1 - upper.mean() < _SMALLEST_FAST_SHARE or high - low < max(least_step, _BLENDED * deviation):
+        if 1 - upper.mean() < _MIN_FAST_SHARE or high - low < max(min_step, _BLENDED * deviation):
             continue
         if high - low >= _APART * deviation or _has_valley(values, low, high):
             return upper

@@ -11,7 +11,7 @@ from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, rows
 from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.words import amount, count, percent
 
-_MOST_IMAGES = 6
+_MAX_IMAGES = 6
 # Cells in all the maps of one quantity, which bounds the page. Past it, neighbouring tiles are averaged.
 _TIME_CELLS, _GPU_CELLS = 70_000, 18_000
 # With fewer of its tiles measured, a map is mostly holes, and is drawn coarser.
@@ -92,7 +92,7 @@ def _images(log: Log, tiles: pl.DataFrame) -> list[tuple[str, pl.DataFrame]]:
         .len()
         .sort("len", descending=True, maintain_order=True)
         .sort(pl.int_range(pl.len()).over("level"), maintain_order=True)
-        .head(_MOST_IMAGES)
+        .head(_MAX_IMAGES)
     )
     images = []
     for trial, level, frame in chosen.select(image).rows():

@@ -14,9 +14,9 @@ from telemetry_assets.words import count
 
 _SERIALS = ("serial", "gpuserial", "gpu_serial")
 _READABLE_PREFIX = 8
-_MOST_VALUES = 8
+_MAX_VALUES = 8
 # Twice the log of the Bayes factor that a trait needs; 6 is strong evidence by Kass and Raftery's scale.
-_LEAST_EVIDENCE = 6.0
+_MIN_EVIDENCE = 6.0
 # A value is typical of slow hosts if its slow share is at least this far from the farm's towards all.
 _TYPICAL = 0.5
 
@@ -44,7 +44,7 @@ class Trait:
     @property
     def sentence(self) -> str:
         return (
-            f"Of the {count(self.hosts, 'host')} with {self.phrase(_MOST_VALUES)}, {self.slow:,} are slow, "
+            f"Of the {count(self.hosts, 'host')} with {self.phrase(_MAX_VALUES)}, {self.slow:,} are slow, "
             f"against {self.other_slow:,} of the other {self.others:,}."
         )
 
@@ -103,7 +103,7 @@ def _trait(name: str, values: Mapping[str, str], slow: Mapping[str, bool]) -> Tr
     evidence = 2 * (gain - _log_likelihood(total_slow, total)) - (len(hosts) - 1) * math.log(total)
     bar = total_slow / total + _TYPICAL * (1 - total_slow / total)
     typical = [value for value in hosts if slow_hosts[value] > 1 and slow_hosts[value] >= bar * hosts[value]]
-    if evidence < _LEAST_EVIDENCE or not typical:
+    if evidence < _MIN_EVIDENCE or not typical:
         return None
     typical.sort(key=lambda value: (-slow_hosts[value], value))
     having, having_slow = (sum(counts[value] for value in typical) for counts in (hosts, slow_hosts))

@@ -7,7 +7,7 @@ import polars as pl
 
 from telemetry_assets.analyses.render.display import (
     HOUR,
-    MOST_CHARTS,
+    MAX_CHARTS,
     clock,
     counts_chart,
     host_time,
@@ -49,7 +49,7 @@ def stall_report(
     findings: list[Finding] = []
     blocks: list[Block] = [Heading("Stalls")]
     stalls = stalls.sort("lost_seconds", descending=True, maintain_order=True)
-    for number, episodes in enumerate(stalls.partition_by("phase")[:MOST_CHARTS]):
+    for number, episodes in enumerate(stalls.partition_by("phase")[:MAX_CHARTS]):
         worst = episodes.row(0, named=True)
         own = spans.filter(pl.col("phase").eq_missing(worst["phase"]), trial=worst["trial"])
         blocks.append(_stall_chart(log, f"stall-{number}", own, episodes.filter(trial=worst["trial"])))

@@ -6,21 +6,22 @@ from telemetry_assets.catalogue.metric import folded
 from telemetry_assets.storage.experiment import Experiment
 
 KEY = ("trial", "entity", "host")
-# One name in two trials is one machine, but two pods or threads.
+# A machine keeps its identity across trials. A pod or thread of the same name in another trial is a new one.
 BORN_IN_TRIAL = ("pod", "lwp")
 STATISTICS = ("mean", "sd", "step_mean", "step_sd")
-# A node exporter has thousands of series a host; past this many the table stops being read by anyone.
-MOST_METRICS = 48
+# A node exporter has thousands of series per host; a table with more metrics than this is too wide to read.
+MAX_METRICS = 48
 # A quantity with more variants than this is split by something like a process or a path.
-MOST_VARIANTS = 8
+MAX_VARIANTS = 8
 
 
-def entity_features(experiment: Experiment, series: pl.DataFrame) -> pl.DataFrame:
-    """trial, entity, host and `<metric>_<statistic>` for rows of `Experiment.series` of one kind.
+def entity_features(experiment: Experiment, kind: str) -> pl.DataFrame:
+    """trial, entity, host and `<metric>_<statistic>` for the entities of one kind.
 
     `mean` weighs a rate by its interval. `step_mean` and `step_sd` describe the absolute change from one
     reading to the next, leaving out changes across a gap. What an entity lacks is null.
     """
+    series = experiment.find(kind=kind)
     series = series.join(_column_stems(series), on="metric", maintain_order="left")
     features = series.select(KEY).unique(maintain_order=True)
     if series.is_empty():
@@ -49,17 +50,15 @@ def entity_counts(rows: pl.DataFrame) -> dict[str, int]:
 
 
 def _column_stems(series: pl.DataFrame) -> pl.DataFrame:
-    """The metrics worth a column, known and widespread ones first, each with a name that SQL can spell."""
+    """The metrics worth a column, known and widespread ones first, each with a name that SQL needs no quotes for."""
     metrics = (
         series.group_by("metric", "quantity", "known")
         .len()
-        .filter(pl.len().over("quantity") <= MOST_VARIANTS)
+        .filter(pl.len().over("quantity") <= MAX_VARIANTS)
         .sort("known", "len", "metric", descending=[True, True, False])
     )
     stems = pl.Series("stem", [folded(metric) for metric in metrics["metric"]], pl.String)
-    return (
-        metrics.select("metric", stems).unique("stem", keep="first", maintain_order=True).head(MOST_METRICS)
-    )
+    return metrics.select("metric", stems).unique("stem", keep="first", maintain_order=True).head(MAX_METRICS)
 
 
 def _statistics(experiment: Experiment, series: pl.DataFrame) -> pl.DataFrame:

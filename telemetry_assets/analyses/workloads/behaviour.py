@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from telemetry_assets.analyses.shared.features import entity_labels
+from telemetry_assets.analyses.shared.features import KEY, entity_labels
 from telemetry_assets.storage.experiment import Experiment
 
 QUANTITIES = {
@@ -28,22 +28,23 @@ WORKER_SHARE = 0.08
 # An interpreter or a runtime takes up to this much CPU time to start, which is no share of the work.
 START_UP_SECONDS = 0.5
 # A thread that sleeps again within a millisecond feeds a pipe or a timer.
-LEAST_BURST_SECONDS = 0.001
+MIN_BURST_SECONDS = 0.001
 # Threads with this much of the most CPU time tell whether the program still moves.
 LEADING_SHARE = 0.25
-# Faults a CPU second below which they explain no kernel time, and from which they explain all, huge pages too.
+# Faults per CPU second below which they explain no kernel time, and from which they explain all, huge pages too.
 FEW_FAULTS, MANY_FAULTS = 200, 2_000
-# Waits a CPU second from which kernel time is put down to I/O instead, in part and then wholly.
+# Waits per CPU second from which kernel time is put down to I/O instead, in part and then wholly.
 FEW_WAITS, MANY_WAITS = 500, 2_000
 # Under this share of a CPU, a program's ticks are too few to divide.
-LEAST_CPU_SHARE = 0.05
+MIN_CPU_SHARE = 0.05
 # A JVM tries a blocked monitor four times within the first of these spans, and then once in each of the second.
 RECHECK_BURST_SECONDS, RECHECK_SECONDS = 0.6, 1.0
 
 
 def trial_behaviour(experiment: Experiment) -> pl.DataFrame:
-    """A row for each trial with thread CPU times: its traits, and the facts that a diagnosis quotes."""
-    labels = entity_labels(experiment, "lwp", "role", "rank", "pid").drop("host")
+    """One row per trial with thread CPU times: its traits, and the facts that a diagnosis quotes."""
+    roles = experiment.scan("lwp_features").select(*KEY, "role", "rank").collect()
+    labels = entity_labels(experiment, "lwp", "pid").join(roles, on=KEY).drop("host")
     series = experiment.find(*QUANTITIES).join(labels, on=("trial", "entity"), maintain_order="left")
     series = series.filter(pl.col("role").ne_missing("monitor"))
     windows = _windows(series.filter(quantity="lwp_user_percent"))
@@ -84,7 +85,7 @@ def _windows(series: pl.DataFrame) -> pl.DataFrame:
 
 
 def _steps(experiment: Experiment, series: pl.DataFrame) -> pl.DataFrame:
-    """A row for each thread and step, with a column for each quantity."""
+    """One row per thread and step, with a column for each quantity."""
     readings = experiment.readings(series, "trial", "entity", "quantity")
     only = {
         name: pl.when(pl.col("quantity") == quantity).then("value") for quantity, name in QUANTITIES.items()
@@ -145,7 +146,7 @@ def _threads(steps: pl.DataFrame, windows: pl.DataFrame) -> pl.DataFrame:
             late_ready=(pl.max_horizontal("ready", newborn_running * length) * pl.col("is_late")).sum(),
             last_moved=at.filter(pl.col("moved") & (at - length / 2 < pl.col("end"))).max(),
             last_worked=at.filter(
-                (pl.col("ready") > length / 4) & (pl.col("cpu") > length * LEAST_CPU_SHARE)
+                (pl.col("ready") > length / 4) & (pl.col("cpu") > length * MIN_CPU_SHARE)
             ).max(),
             deadlocked_since=_deadlocked_since(),
         )
@@ -165,7 +166,7 @@ def _imbalance() -> pl.Expr:
     )
     works = (cpu >= WORKER_SHARE * cpu.get(top)) & (cpu > START_UP_SECONDS)
     works |= pl.col("later_cpu") > WORKER_SHARE / 2 * pl.col("later_cpu").get(top)
-    helps = (pl.col("system") > cpu / 2) | (cpu < LEAST_BURST_SECONDS * pl.col("waits"))
+    helps = (pl.col("system") > cpu / 2) | (cpu < MIN_BURST_SECONDS * pl.col("waits"))
     others = single & works & ~helps.fill_null(False) & (pl.int_range(pl.len()) != top)
     throughout = (life.get(top) >= pl.first("seconds") / 2) & (cpu.get(top) > 0)
     return pl.when(throughout).then(1 - load.clip(0, 1).filter(others).mean()).fill_null(0)
@@ -175,7 +176,7 @@ def _last_move() -> pl.Expr:
     """When a thread that does the work last ran or woke. Timers and supervisors go on in a hung program."""
     alive, late = pl.col("last") > pl.col("late"), pl.col("end") - pl.col("late")
     leads = pl.col("cpu") >= LEADING_SHARE * (pl.col("cpu") * alive).max()
-    works = pl.col("late_cpu") > LEAST_CPU_SHARE / 2 * late
+    works = pl.col("late_cpu") > MIN_CPU_SHARE / 2 * late
     fresh, moved = pl.col("born") >= pl.col("seconds") / 2, pl.col("last_moved")
     # In a deadlocked JVM even the blocked threads wake, so only work counts.
     blocked = pl.max("deadlocked_since")
@@ -199,9 +200,9 @@ def _trials(threads: pl.DataFrame) -> pl.DataFrame:
     top = pl.col("cpu").arg_max()
     # A new process faults its whole image in, which is the price of starting it and not of its data.
     lasting = pl.col("role").ne_missing("short-lived")
-    steady_cpu = pl.sum("steady_cpu").clip(LEAST_CPU_SHARE * seconds)
+    steady_cpu = pl.sum("steady_cpu").clip(MIN_CPU_SHARE * seconds)
     disk = _total(pl.col("disk")) / pl.max_horizontal(pl.sum("disk") + pl.sum("running"), pl.first("steps"))
-    system = _total(pl.col("system")) / pl.max_horizontal(pl.sum("cpu"), LEAST_CPU_SHARE * seconds)
+    system = _total(pl.col("system")) / pl.max_horizontal(pl.sum("cpu"), MIN_CPU_SHARE * seconds)
     busiest_waits = pl.col("steady_waits").sort_by("cpu", "steady_waits").drop_nulls().last()
     began = pl.col("born").get(top)
     # Time spent queueing for a CPU is neither work nor rest, so that a busy machine changes nothing.
@@ -212,7 +213,7 @@ def _trials(threads: pl.DataFrame) -> pl.DataFrame:
     window = pl.col("end") - pl.col("late")
     rested = (window - occupied).clip(0)
     trials = (
-        threads.with_columns(busy=worked / pl.max_horizontal(worked + rested, LEAST_CPU_SHARE * window))
+        threads.with_columns(busy=worked / pl.max_horizontal(worked + rested, MIN_CPU_SHARE * window))
         .group_by("trial")
         .agg(
             threads=pl.len(),

@@ -10,15 +10,15 @@ from telemetry_assets import words
 from telemetry_assets.analyses.workloads import models
 from telemetry_assets.analyses.workloads.models import Model
 from telemetry_assets.analyses.workloads.traits import TRAITS, levels
-from telemetry_assets.analyses.workloads.units import LEAST_STEPS
+from telemetry_assets.analyses.workloads.units import MIN_STEPS
 
 Facts = Mapping[str, Any]
 
 UNKNOWN = "unknown"
-LEAST_CONFIDENCE = 0.5
+MIN_CONFIDENCE = 0.5
 # On a trait's scale of 0 to 1, how far outside all the trials of its class a trial may lie. A new program
 # differs a little in every trait, which a distance would add up; an alien one differs wholly in one.
-MOST_EXCESS = 0.7
+MAX_EXCESS = 0.7
 # Above this utilization the GPUs set the pace, and the threads that feed them say little.
 BUSY_GPU_PERCENT = 50
 
@@ -36,7 +36,7 @@ BEHAVIOURS = {
         "is CPU-bound",
         ("late_busy_percent", "system_percent", "imbalance_percent"),
         "Profile its hot loops (`perf record`) before giving it more cores: time in a lock or barrier is "
-        "spinning, and few instructions a cycle (`perf stat`) are waits for memory.",
+        "spinning, and few instructions per cycle (`perf stat`) are waits for memory.",
     ),
     "mem_bound": Behaviour(
         "is memory-bound",
@@ -88,14 +88,14 @@ def advice(workload: str, facts: Facts) -> str:
 
 
 def too_short(facts: Facts) -> str:
-    return f"Too short to classify: it has {words.count(facts['steps'], 'step')} and needs {LEAST_STEPS}."
+    return f"Too short to classify: it has {words.count(facts['steps'], 'step')} and needs {MIN_STEPS}."
 
 
 def evidence(workload: str, facts: Facts) -> str:
     """What was seen, in real units."""
     names = BEHAVIOURS[workload].traits if workload in BEHAVIOURS else tuple(TRAITS)
     seen = [
-        f"{TRAITS[name].label.lower()} {TRAITS[name].spelt(facts[name])}"
+        f"{TRAITS[name].label.lower()} {TRAITS[name].format_value(facts[name])}"
         for name in names
         if facts[name] is not None
     ]
@@ -119,7 +119,7 @@ def evidence(workload: str, facts: Facts) -> str:
         )
         lead = f"It keeps waking but does little, {since}. "
     elif workload == "mem_bound" and facts["faults_per_cpu_second"] is not None:
-        lead = f"It takes {words.figure(facts['faults_per_cpu_second'])} page faults a CPU second. "
+        lead = f"It takes {words.figure(facts['faults_per_cpu_second'])} page faults per CPU second. "
     status = "" if facts["exit_status"] is None else f" It ended with status {facts['exit_status']}."
     return f"{lead}Measured: {', '.join(seen)}.{status}"
 
@@ -131,9 +131,9 @@ def diagnose(model: Model, units: pl.DataFrame, facts: Facts) -> tuple[str, floa
     probabilities = model.probabilities(units).mean(axis=0)
     second, first = (model.classes[index] for index in np.argsort(probabilities)[-2:])
     confidence = round(float(probabilities.max()), 6)
-    if doubt := _outside_scope(model, facts) or _unlike(model, units, first):
-        return UNKNOWN, None, doubt
-    if confidence < LEAST_CONFIDENCE:
+    if reason := _outside_scope(model, facts) or _unlike(model, units, first):
+        return UNKNOWN, None, reason
+    if confidence < MIN_CONFIDENCE:
         return UNKNOWN, None, f"It lies between {first} and {second}. {evidence(UNKNOWN, facts)}"
     return first, confidence, evidence(first, facts)
 
@@ -161,12 +161,12 @@ def _unlike(model: Model, units: pl.DataFrame, workload: str) -> str | None:
     known = model.known.filter(workload=workload)
     seen, own = levels(known, features) / divisor, levels(units, features).mean(axis=0) / divisor
     excess = np.maximum(own - seen.max(axis=0), seen.min(axis=0) - own)
-    if excess.max() <= MOST_EXCESS:
+    if excess.max() <= MAX_EXCESS:
         return None
     name = features[int(excess.argmax())]
-    spelt = TRAITS[name].spelt if traits else lambda value: words.amount(value, "%")
-    low, high = (spelt(value) for value in np.quantile(known[name].to_numpy(), [0, 1]))
+    format_value = TRAITS[name].format_value if traits else lambda value: words.amount(value, "%")
+    low, high = (format_value(value) for value in np.quantile(known[name].to_numpy(), [0, 1]))
     return (
         f"It is unlike any trial that the model has seen. The nearest class is {workload}, but its "
-        f"{models.label(name).lower()} is {spelt(float(units[name].to_numpy().mean()))} and theirs {low} to {high}."
+        f"{models.label(name).lower()} is {format_value(float(units[name].to_numpy().mean()))} and theirs {low} to {high}."
     )

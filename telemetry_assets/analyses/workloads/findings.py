@@ -1,4 +1,4 @@
-"""What the diagnoses and the classifier's scores come to."""
+"""The findings and measures of the diagnoses and of the classifier."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -6,25 +6,30 @@ from typing import Any, Literal
 import polars as pl
 
 from telemetry_assets import words
-from telemetry_assets.analyses.shared.base import Finding, Measure
+from telemetry_assets.analyses.shared.base import Conclusions, Finding, Measure
 from telemetry_assets.analyses.shared.statistics import Z_95
 from telemetry_assets.analyses.workloads import diagnosis
 from telemetry_assets.analyses.workloads.diagnosis import BEHAVIOURS, UNKNOWN
 from telemetry_assets.analyses.workloads.models import MODELS
-from telemetry_assets.analyses.workloads.validation import Comparison, accuracy_interval
+from telemetry_assets.analyses.workloads.prediction import Diagnoses
+from telemetry_assets.analyses.workloads.validation import Comparison
 
 Severity = Literal["critical", "warning", "info"]
-SEVERITIES: dict[str, Severity] = {
-    "deadlock": "critical",
-    "error": "warning",
-    "unbalanced": "warning",
-}
+SEVERITIES: dict[str, Severity] = {"deadlock": "critical", "error": "warning", "unbalanced": "warning"}
 HIGH_CONFIDENCE = 0.85
-MOST_VERDICTS = 20
+MAX_VERDICTS = 20
+
+
+def conclude(work: Diagnoses) -> Conclusions:
+    findings = [
+        *of_predictions(work.trials),
+        *(of_classifier(work.comparison, work.experiment) if work.comparison else ()),
+    ]
+    return Conclusions(findings, measures(work.trials, work.comparison), limits=work.limits)
 
 
 def of_predictions(trials: pl.DataFrame) -> Iterator[Finding]:
-    """One finding a class. `trials` has the predictions beside the trials' facts."""
+    """One finding per class. `trials` has the predictions beside the trials' facts."""
     total_seconds = trials["seconds"].sum() if "seconds" in trials.columns else 0
     for (workload,), part in trials.sort("predicted", "trial").group_by("predicted", maintain_order=True):
         expected = bool((part["workload"] == workload).fill_null(False).all())
@@ -81,15 +86,15 @@ def _basis(example: dict[str, Any], trials: int) -> str:
 
 
 def of_classifier(comparison: Comparison, experiment: str) -> Iterator[Finding]:
-    chosen, trials = comparison.chosen, comparison.chosen.trials
-    low, high = accuracy_interval(trials["right"])
+    chosen, trials = comparison.chosen, comparison.trials
+    low, high, guess = (words.percent(chosen[name]) for name in ("low", "high", "baseline_accuracy"))
     score = (
         f"names {trials['right'].sum():,} of {trials.height:,} unseen trials correctly (95% interval "
-        f"{words.percent(low)} to {words.percent(high)}), against {words.percent(comparison.baseline)} for a guess"
+        f"{low} to {high}), against {guess} for a guess"
     )
     evidence = (
-        f"{MODELS[chosen.model].capitalize()} on {chosen.feature_set}, the choice among {len(comparison.candidates)} "
-        f"candidates, with folds grouped by trial; binomial p = {comparison.p_value(chosen):.2g}."
+        f"{MODELS[chosen['model']].capitalize()} on {chosen['feature_set']}, the choice among {comparison.scores.height} "
+        f"candidates, with folds grouped by trial; binomial p = {chosen['p_value']:.2g}."
     )
     if not comparison.learnt:
         message = f"The workload labels could not be learnt: the best model {score}, which could be luck."
@@ -121,12 +126,11 @@ def measures(predictions: pl.DataFrame, comparison: Comparison | None) -> Iterat
     classes = (
         predictions.group_by(subject=subject).agg(pl.col("predicted").mode().min(), pl.len()).sort("subject")
     )
-    for name, predicted, trials in classes.head(MOST_VERDICTS).rows():
+    for name, predicted, trials in classes.head(MAX_VERDICTS).rows():
         yield Measure("workload_class", "Workload class", n=trials, subject=name, verdict=predicted)
     if comparison:
-        trials, share = comparison.chosen.trials.height, comparison.chosen.accuracy
-        low, high = accuracy_interval(comparison.chosen.trials["right"])
-        error = 100 * (high - low) / (2 * Z_95)
+        trials, share = comparison.chosen["trials"], comparison.chosen["trial_accuracy"]
+        error = 100 * (comparison.chosen["high"] - comparison.chosen["low"]) / (2 * Z_95)
         yield Measure(
             "classifier_accuracy_percent", "Classifier accuracy", 100 * share, "%", error, trials, "higher"
         )

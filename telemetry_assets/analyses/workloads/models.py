@@ -25,13 +25,11 @@ MEMORY = (
     *(f"node_memory_available_bytes_{name}" for name in ("sd", "cv", "step_mean", "step_sd")),
     *(f"node_memory_{name}_share" for name in ("used", "active", "reclaimable")),
 )
+FAMILIES = {"threads": tuple(TRAITS), "hwt": HWT, "memory": MEMORY}
 # Both lists are in order of preference: the less that a model can learn of one machine, the better.
 FEATURE_SETS = {
-    "threads": tuple(TRAITS),
-    "threads+hwt": (*TRAITS, *HWT),
-    "hwt": HWT,
-    "threads+hwt+memory": (*TRAITS, *HWT, *MEMORY),
-    "hwt+memory": (*HWT, *MEMORY),
+    name: tuple(feature for family in name.split("+") for feature in FAMILIES[family])
+    for name in ("threads", "threads+hwt", "hwt", "threads+hwt+memory", "hwt+memory")
 }
 MODELS = {
     "logistic_regression": "logistic regression",
@@ -45,11 +43,12 @@ MODELS = {
 TRAIT_SPREAD = 0.3
 TREES = 24
 TREE_DEPTH = 4
+_WORDS = {"hwt": "CPU", "node_memory": "Memory", "_percent": "", "_bytes": "", "_sd": " SD", "_cv": " CV"}
 
 
 @dataclass(frozen=True)
 class Model:
-    """`known` holds the training trials' workloads and features, by which an unfamiliar trial is told."""
+    """`known` holds the training trials' workloads and features, which show whether a new trial is unlike them."""
 
     name: str
     features: tuple[str, ...]
@@ -62,11 +61,8 @@ class Model:
     def classes(self) -> list[str]:
         return self.estimator.classes_.tolist()
 
-    def standardized(self, units: pl.DataFrame) -> Matrix:
-        return (levels(units, self.features) - self.centre) / self.spread
-
     def probabilities(self, units: pl.DataFrame) -> Matrix:
-        return self.estimator.predict_proba(self.standardized(units))
+        return self.estimator.predict_proba((levels(units, self.features) - self.centre) / self.spread)
 
 
 def estimator(name: str) -> Any:
@@ -107,11 +103,6 @@ def label(feature: str) -> str:
     """A feature's name in words."""
     if feature in TRAITS:
         return TRAITS[feature].label
-    short = feature.replace("hwt_", "CPU ").replace("node_memory_", "Memory ")
-    return (
-        short.replace("_percent", "")
-        .replace("_bytes", "")
-        .replace("_", " ")
-        .replace(" sd", " SD")
-        .replace(" cv", " CV")
-    )
+    for old, new in _WORDS.items():
+        feature = feature.replace(old, new)
+    return feature.replace("_", " ")

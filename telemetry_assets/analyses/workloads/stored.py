@@ -64,14 +64,14 @@ def _without_estimator(data: bytes) -> bytes:
     return buffer.getvalue()
 
 
-def loads(data: bytes | None, experiment: str) -> Model:
-    """The model that `classifier.from_experiment` names, trained again on the units stored with it.
+def loads(data: bytes | None, experiment: str | None = None) -> Model:
+    """This experiment's model, or that of the `experiment` named, trained again on the units stored with it.
 
     Training is seeded and quick, and gives the stored model unless scikit-learn has changed.
     """
     from skops import io
 
-    place = f'classifier.from_experiment: the experiment "{experiment}"'
+    place = f'classifier.from_experiment: the experiment "{experiment}"' if experiment else "This experiment"
     if data is None:
         raise UsageError(
             f"{place} has no trained classifier. Run it first, with trials that have a workload label; "

@@ -1,6 +1,8 @@
 """What the workload analysis stores."""
 
+from telemetry_assets.analyses.shared.base import Outputs
 from telemetry_assets.analyses.workloads import stored
+from telemetry_assets.analyses.workloads.prediction import Diagnoses
 from telemetry_assets.analyses.workloads.traits import TRAITS
 from telemetry_assets.schemas.table import TRIAL, Artifact, Table, flag, integer, number, text
 
@@ -32,6 +34,19 @@ SCORES = Table(
     key=("model", "feature_set"),
 )
 
+FOLDS = Table(
+    "classifier_folds",
+    "The chosen model's probability of each class for each labelled unit, when trained without the unit's trial.",
+    (
+        TRIAL,
+        text("entity", "The hardware thread; null for a trial without any, which is one unit."),
+        integer("fold", "The cross-validation fold that held the trial out, from 1."),
+        text("class", "One of the workload labels."),
+        number("probability", "The probability of that class, 0 to 1."),
+    ),
+    key=("trial", "entity", "class"),
+)
+
 PREDICTIONS = Table(
     "workload_predictions",
     "What bounds the program of each trial, with the evidence and the traits behind it.",
@@ -49,3 +64,7 @@ PREDICTIONS = Table(
     ),
     key=("trial",),
 )
+
+
+def frames(work: Diagnoses) -> Outputs:
+    return {PREDICTIONS.name: work.trials}

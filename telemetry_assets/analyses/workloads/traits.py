@@ -22,8 +22,8 @@ class Trait(NamedTuple):
         share = np.log1p(values) / np.log1p(self.full) if self.unit == "1/s" else values / self.full
         return share.clip(0, 1)
 
-    def spelt(self, value: float) -> str:
-        return f"{words.figure(round(value, 1), 2)}{'%' if self.unit == '%' else ' a second'}"
+    def format_value(self, value: float) -> str:
+        return f"{words.figure(round(value, 1), 2)}{'%' if self.unit == '%' else ' per second'}"
 
 
 TRAITS = {

@@ -8,16 +8,18 @@ from telemetry_assets.analyses.workloads.traits import TRAITS
 from telemetry_assets.storage.experiment import Experiment
 
 # With fewer steps a start-up cannot be told from an ending.
-LEAST_STEPS = 4
+MIN_STEPS = 4
 # The hardware threads of one trial are far from independent, so more of them add only time.
-MOST_UNITS = 8
+MAX_UNITS = 8
 
 
 def trial_facts(experiment: Experiment) -> pl.DataFrame:
-    """A row for each trial with threads of either kind: its label, length, GPU use and traits."""
+    """One row per trial with threads of either kind: its label, length, GPU use and traits."""
     cpus = experiment.find("hwt_user_percent").group_by("trial").agg(cpu_steps=pl.max("samples"))
     gpus = experiment.find("gpu_utilization_percent").group_by("trial").agg(gpu_percent=pl.mean("mean"))
-    threads = experiment.find(kind="lwp").select("trial").unique().with_columns(has_threads=True)
+    threads = (
+        experiment.scan("lwp_features").select("trial").unique().with_columns(has_threads=True).collect()
+    )
     status = pl.col("labels").str.json_path_match("$.exit_status").cast(pl.Int64, strict=False)
     trials = (
         experiment.table("trials")
@@ -29,7 +31,7 @@ def trial_facts(experiment: Experiment) -> pl.DataFrame:
     )
     absent = {name: pl.lit(None, pl.Float64) for name in TRAITS if name not in trials.columns}
     steps = pl.coalesce("steps", "cpu_steps", 0)
-    return trials.with_columns(**absent, steps=steps, long_enough=steps >= LEAST_STEPS).sort("trial")
+    return trials.with_columns(**absent, steps=steps, long_enough=steps >= MIN_STEPS).sort("trial")
 
 
 def units_of(trials: pl.DataFrame, experiment: Experiment) -> pl.DataFrame:
@@ -37,6 +39,6 @@ def units_of(trials: pl.DataFrame, experiment: Experiment) -> pl.DataFrame:
     cpus = experiment.table("hwt_features")
     cpus = cpus.select("trial", "entity", *(name for name in (*HWT, *MEMORY) if name in cpus.columns))
     place, count = pl.int_range(pl.len()), pl.len()
-    spread_out = (place * MOST_UNITS // count).is_first_distinct().over("trial")
+    spread_out = (place * MAX_UNITS // count).is_first_distinct().over("trial")
     units = trials.select("trial", "workload", *TRAITS).join(cpus.filter(spread_out), on="trial", how="left")
     return units.sort("trial", "entity")

@@ -41,6 +41,14 @@ def test_the_chosen_model_is_right_on_unseen_trials_without_memory_figures(train
     assert set(trained.table("workload_predictions")["model"]) == {"cross-validated"}
 
 
+def test_the_stored_folds_give_the_predictions(trained):
+    means = trained.table("classifier_folds").group_by("trial", "class").agg(pl.mean("probability"))
+    best = means.sort("probability").group_by("trial").last().sort("trial")
+    predictions = trained.table("workload_predictions")
+    assert best["class"].to_list() == predictions["predicted"].to_list()
+    assert best["probability"].to_list() == pytest.approx(predictions["confidence"].to_list(), abs=1e-6)
+
+
 def test_the_22_features_alone_score_as_the_recordings_are_known_to(trained):
     row = trained.table("classifier_scores").filter(model="logistic_regression", feature_set="hwt+memory")
     assert row.select("features", "unit_accuracy", "trial_accuracy").row(0) == pytest.approx(
@@ -61,11 +69,12 @@ def test_the_report_explains_the_model(trained):
         assert part in report
 
 
+@pytest.mark.slow
 def test_shuffled_labels_fall_to_chance():
     units = stored.reference().filter(example="workloads")
     labels = units.unique("trial", maintain_order=True).select("trial", pl.col("workload").shuffle(seed=1))
     comparison = validation.compare(units.drop("workload").join(labels, on="trial"), units.clear())
-    assert comparison.chosen.accuracy < 0.35
+    assert comparison.chosen["trial_accuracy"] < 0.35
     assert not comparison.learnt
 
 
@@ -75,11 +84,13 @@ def test_no_trial_is_in_two_folds():
     assert folds.group_by("fold", "workload").len()["len"].to_list() == [4] * 30
 
 
+@pytest.mark.slow
 def test_the_default_model_s_table_is_what_the_recordings_give():
     """When this fails, run `python -m benchmarks.programs.reference` and raise `stored.FORMAT`."""
     assert_frame_equal(stored.reference(), recordings.reference_table(), check_dtypes=False, rel_tol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("programs", ["held_out", "busy"])
 def test_programs_that_no_model_learnt_from(trained, programs):
     experiment = support.analyse(recordings.HELD_OUT / programs, "features").experiment
@@ -87,7 +98,7 @@ def test_programs_that_no_model_learnt_from(trained, programs):
     units = units_of(trials, experiment)
     for model in (
         stored.default_model(tuple(TRAITS)),
-        stored.loads(trained.experiment.file(stored.FILE), ""),
+        stored.loads(trained.experiment.file("workload_classifier"), ""),
     ):
         right = [
             diagnosis.diagnose(model, units.filter(trial=facts["trial"]), facts)[0] == facts["workload"]
@@ -98,7 +109,7 @@ def test_programs_that_no_model_learnt_from(trained, programs):
 
 
 def test_the_stored_model_has_its_features_scores_and_versions_and_no_pickle(trained):
-    data = trained.experiment.file(stored.FILE)
+    data = trained.experiment.file("workload_classifier")
     content = skops.io.loads(data, trusted=["sklearn.tree._tree.Tree"])
     assert content["features"] == list(TRAITS)
     assert len(content["scores"]) == trained.table("classifier_scores").height
@@ -136,6 +147,7 @@ def test_another_experiment_s_model_is_applied(trained, tmp_path):
 def test_too_few_trials_or_classes_give_a_reason_and_the_default_model(tmp_path, counts):
     analysed = support.analyse(copied(tmp_path, **counts), "workloads")
     assert analysed.table("classifier_scores").is_empty()
+    assert analysed.experiment.file("workload_classifier") is None
     assert "at least 3 trials" in analysed.table("coverage").filter(analysis="workloads")["reason"][0]
     predictions = analysed.table("workload_predictions")
     assert predictions["predicted"].equals(predictions["workload"], check_names=False)

@@ -14,9 +14,9 @@ from telemetry_assets.analyses.workloads.validation import Comparison
 SHARES = ("unit_accuracy", "trial_accuracy", "low", "high", "transfer_accuracy")
 
 
-def blocks(comparison: Comparison, scores: pl.DataFrame) -> Iterator[Block]:
-    shown = scores.with_columns(pl.col("model").replace(MODELS), (pl.col(SHARES) * 100).round(1))
-    confusion = _confusion_counts(comparison)
+def blocks(comparison: Comparison) -> Iterator[Block]:
+    percentages = (pl.col(SHARES) * 100).round(1)
+    shown = comparison.scores.with_columns(pl.col("model").replace(MODELS), percentages)
     yield Heading("How well the classifier does")
     yield Text(
         "Each model is tried on several sets of features: `threads` are the traits above, `hwt` the use of each "
@@ -36,10 +36,10 @@ def blocks(comparison: Comparison, scores: pl.DataFrame) -> Iterator[Block]:
     ranked = shown.sort("chosen", "trial_accuracy", "transfer_accuracy", descending=True, maintain_order=True)
     note = "The first row is the choice. Other programs are shipped recordings of these behaviours; they break ties."
     yield rows("Every candidate", ranked, headers, note)
-    yield _confusion_chart(comparison, confusion)
+    yield _confusion_chart(comparison)
     yield _roc_chart(comparison)
     yield _confidence_chart(comparison)
-    yield _class_scores(comparison.classes, confusion)
+    yield _class_scores(comparison)
 
 
 def _scores_chart(comparison: Comparison, shown: pl.DataFrame) -> Chart:
@@ -58,7 +58,8 @@ def _scores_chart(comparison: Comparison, shown: pl.DataFrame) -> Chart:
         }
         for (feature_set,), part in shown.group_by("feature_set", maintain_order=True)
     ]
-    guess = 100 * comparison.baseline
+    chosen = comparison.chosen
+    guess = 100 * chosen["baseline_accuracy"]
     line = {
         "type": "line",
         "xref": "paper",
@@ -68,12 +69,11 @@ def _scores_chart(comparison: Comparison, shown: pl.DataFrame) -> Chart:
         "y1": guess,
         "line": {"dash": "dash"},
     }
-    chosen = comparison.chosen
     reading = (
-        f"The choice, {MODELS[chosen.model]} on {chosen.feature_set}, gets {words.percent(chosen.accuracy)} of trials "
-        f"and {words.percent(chosen.unit_accuracy)} of threads right; the dashed line is the "
-        f"{words.percent(comparison.baseline)} of naming the most common class "
-        f"(binomial p = {comparison.p_value(chosen):.2g})."
+        f"The choice, {MODELS[chosen['model']]} on {chosen['feature_set']}, gets "
+        f"{words.percent(chosen['trial_accuracy'])} of trials and {words.percent(chosen['unit_accuracy'])} of "
+        f"threads right; the dashed line is the {words.percent(guess / 100)} of naming the most common class "
+        f"(binomial p = {chosen['p_value']:.2g})."
     )
     figure = charts.figure(traces, "", "Trials right (%)", barmode="group", shapes=[line])
     return Chart("scores", "Accuracy on unseen trials, with 95% intervals", figure, reading)
@@ -93,23 +93,16 @@ def _memory_leak(shown: pl.DataFrame) -> Iterator[Text]:
         )
 
 
-def _confusion_counts(comparison: Comparison) -> np.ndarray:
-    trials, classes = comparison.chosen.trials, comparison.classes
-    counts = np.zeros((len(classes), len(classes)))
-    np.add.at(
-        counts,
-        tuple(trials[name].cast(pl.Enum(classes)).to_physical() for name in ("workload", "predicted")),
-        1,
-    )
-    return counts
-
-
-def _confusion_chart(comparison: Comparison, confusion: np.ndarray) -> Chart:
+def _confusion_chart(comparison: Comparison) -> Chart:
     from scipy.stats import chi2_contingency
+    from sklearn.metrics import confusion_matrix
 
     classes = comparison.classes
+    confusion = confusion_matrix(
+        comparison.trials["workload"], comparison.trials["predicted"], labels=classes
+    )
     test = chi2_contingency(confusion[:, confusion.any(axis=0)], correction=False)
-    rough = ", roughly, with so few trials a cell" if test.expected_freq.min() < 5 else ""
+    rough = ", roughly, with so few trials per cell" if test.expected_freq.min() < 5 else ""
     reading = (
         f"{confusion.trace():,.0f} of {confusion.sum():,.0f} trials lie on the diagonal. Were prediction and label "
         f"unrelated, chi-square would be near {test.dof}; it is {words.figure(test.statistic)} "
@@ -125,7 +118,7 @@ def _roc_chart(comparison: Comparison) -> Chart:
     from sklearn.metrics import auc, roc_curve
 
     traces, areas = [], {}
-    for name, probabilities in zip(comparison.classes, comparison.chosen.unit_probabilities.T, strict=True):
+    for name, probabilities in zip(comparison.classes, comparison.probabilities.T, strict=True):
         false, true, _ = roc_curve((comparison.units["workload"] == name).to_numpy(), probabilities)
         areas[name] = auc(false, true)
         legend = f"{name} (AUC {areas[name]:.2f})"
@@ -139,7 +132,7 @@ def _roc_chart(comparison: Comparison) -> Chart:
 
 
 def _confidence_chart(comparison: Comparison) -> Chart:
-    trials = comparison.chosen.trials.with_columns(pl.col("confidence").clip(0, 1) * 100)
+    trials = comparison.trials.with_columns(pl.col("confidence").clip(0, 1) * 100)
     traces = [
         charts.histogram_trace(
             part["confidence"].to_numpy(), np.arange(0, 101, 5), name=name, marker={"color": colour}
@@ -150,29 +143,20 @@ def _confidence_chart(comparison: Comparison) -> Chart:
     medians = trials.group_by("right").agg(pl.median("confidence")).sort("right", descending=True).rows()
     parts = [f"{median:.0f}% where it is {'right' if right else 'wrong'}" for right, median in medians]
     figure = charts.figure(traces, "Confidence (%)", "Trials", barmode="stack")
-    return Chart(
-        "confidence",
-        "Confidence",
-        figure,
-        f"The model's median confidence is {words.listing(parts)}.",
-        "Errors",
-    )
+    reading = f"The model's median confidence is {words.listing(parts)}."
+    return Chart("confidence", "Confidence", figure, reading, "Errors")
 
 
-def _class_scores(classes: list[str], confusion: np.ndarray) -> Block:
-    counts = {"hits": confusion.diagonal(), "trials": confusion.sum(axis=1), "named": confusion.sum(axis=0)}
-    hits, trials, named = pl.col("hits"), pl.col("trials"), pl.col("named")
-    frame = pl.DataFrame({"workload": classes, **counts}).with_columns(
-        trials.cast(pl.Int64),
-        precision=(hits / named).fill_nan(None),
-        recall=hits / trials,
-        f1=2 * hits / (trials + named),
-    )
-    headers = {
-        "workload": "Workload",
-        "trials": "Trials",
-        "precision": "Precision",
-        "recall": "Recall",
-        "f1": "F1",
+def _class_scores(comparison: Comparison) -> Block:
+    from sklearn.metrics import precision_recall_fscore_support
+
+    labels, predicted = comparison.trials.select("workload", "predicted")
+    precision, recall, f1, trials = precision_recall_fscore_support(labels, predicted, zero_division=np.nan)
+    scores = {
+        "Workload": comparison.classes,
+        "Trials": trials,
+        "Precision": precision,
+        "Recall": recall,
+        "F1": f1,
     }
-    return rows("Scores by class", frame, headers)
+    return rows("Scores by class", pl.DataFrame(scores).fill_nan(None), {name: name for name in scores})

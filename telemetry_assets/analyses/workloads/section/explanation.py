@@ -11,12 +11,13 @@ from telemetry_assets import words
 from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows
 from telemetry_assets.analyses.shared.statistics import Z_95
-from telemetry_assets.analyses.workloads import models, rules, validation
+from telemetry_assets.analyses.workloads import models, validation
 from telemetry_assets.analyses.workloads.models import label
+from telemetry_assets.analyses.workloads.section import rules
 from telemetry_assets.analyses.workloads.traits import TRAITS, levels
 from telemetry_assets.analyses.workloads.validation import Comparison
 
-MOST_FEATURES = 8
+MAX_FEATURES = 8
 CORRELATED = 0.8
 REFITS = 40
 # What fits beside the radar on a phone.
@@ -24,8 +25,8 @@ _SPOKE_LETTERS = 10
 
 
 def blocks(comparison: Comparison) -> Iterator[Block]:
-    units, features = comparison.units, comparison.chosen.features
-    shown = _ranked(features, units)[:MOST_FEATURES] if len(features) > MOST_FEATURES else features
+    units, features = comparison.units, comparison.features
+    shown = _ranked(features, units)[:MAX_FEATURES] if len(features) > MAX_FEATURES else features
     trials = (
         units.group_by("trial", "workload", maintain_order=True)
         .agg(pl.col(features).mean())
@@ -63,21 +64,13 @@ def _profiles(trials: pl.DataFrame, features: tuple[str, ...]) -> Iterator[Chart
     gaps = values - np.median(values, axis=0)
     row, column = np.unravel_index(np.abs(gaps).argmax(), gaps.shape)
     reading = (
-        f"The sharpest mark is {names[column].lower()}, where {classes[row]} stands at {values[row, column]:.0f}% "
+        f"The largest difference is in {names[column].lower()}, where {classes[row]} stands at {values[row, column]:.0f}% "
         f"of full scale and the median class at {np.median(values[:, column]):.0f}%."
     )
     pairs = list(zip(classes, values, strict=True))
     spokes = ["<br>".join(textwrap.wrap(name, _SPOKE_LETTERS)) for name in names]
-    rings = [
-        {
-            "type": "scatterpolar",
-            "mode": "lines",
-            "name": name,
-            "r": np.append(own, own[0]),
-            "theta": [*spokes, spokes[0]],
-        }
-        for name, own in pairs
-    ]
+    ring = {"type": "scatterpolar", "mode": "lines", "theta": [*spokes, spokes[0]]}
+    rings = [ring | {"name": name, "r": np.append(own, own[0])} for name, own in pairs]
     scale = {"range": [-25, 100], "tickvals": [0, 50, 100], "ticksuffix": "%", "angle": 65, "tickangle": 65}
     polar = {
         "radialaxis": scale,
@@ -96,8 +89,8 @@ def _coefficients(comparison: Comparison, features: tuple[str, ...]) -> Iterator
     units, random = comparison.units, np.random.default_rng(0)
     by_class = [part["trial"].unique().sort().to_numpy() for part in units.partition_by("workload")]
 
-    def weights(learnt_from: pl.DataFrame) -> np.ndarray:
-        found = models.fit("logistic_regression", features, learnt_from).estimator.coef_
+    def weights(training: pl.DataFrame) -> np.ndarray:
+        found = models.fit("logistic_regression", features, training).estimator.coef_
         return np.vstack([-found, found]) if len(found) == 1 else found
 
     draws = (
@@ -107,11 +100,8 @@ def _coefficients(comparison: Comparison, features: tuple[str, ...]) -> Iterator
         weights(pl.DataFrame({"trial": list(draw)}).join(units, on="trial", maintain_order="left_right"))
         for draw in draws
     ]
-    whole, margins, names = (
-        weights(units),
-        Z_95 * np.std(refits, axis=0, ddof=1),
-        [label(name) for name in features],
-    )
+    whole, margins = weights(units), Z_95 * np.std(refits, axis=0, ddof=1)
+    names = [label(name) for name in features]
     for number, workload in enumerate(comparison.classes[: charts.MAX_LINES]):
         own, margin = whole[number], margins[number]
         top = int(np.abs(own).argmax())
@@ -120,31 +110,29 @@ def _coefficients(comparison: Comparison, features: tuple[str, ...]) -> Iterator
             [trace], "Log odds per standard step of the feature", yaxis={"autorange": "reversed"}
         )
         reading = (
-            f"{names[top]} speaks most {'for' if own[top] > 0 else 'against'} {workload}: {own[top]:+.2f} ± "
+            f"{names[top]} weighs most {'for' if own[top] > 0 else 'against'} {workload}: {own[top]:+.2f} ± "
             f"{margin[top]:.2f} (95%, from {REFITS} refits on resampled trials)."
         )
         yield Chart(f"coefficients-{number}", f"Coefficients for {workload}", figure, reading, "Coefficients")
 
 
 def _smallest_set(comparison: Comparison) -> Text:
-    """Features are ranked anew inside each fold, so that the score owes nothing to the trials it is taken on."""
-    units, chosen = comparison.units, comparison.chosen
-    folds = [(rest, held, _ranked(chosen.features, rest)) for rest, held in validation.splits(units)]
-    for size in range(1, min(len(chosen.features), MOST_FEATURES + 1)):
-        probabilities = np.zeros_like(chosen.unit_probabilities)
-        for rest, held, ranked in folds:
-            fitted = models.fit("logistic_regression", ranked[:size], rest)
-            probabilities[held.to_numpy()] = fitted.probabilities(units.filter(held))
+    """Features are ranked anew inside each fold, so that the held-out trials do not influence the choice."""
+    units, features = comparison.units, comparison.features
+    ranked = {fold: _ranked(features, units.filter(pl.col("fold") != fold)) for fold in set(units["fold"])}
+    for size in range(1, min(len(features), MAX_FEATURES + 1)):
+        best = {fold: names[:size] for fold, names in ranked.items()}
+        probabilities = validation.out_of_fold("logistic_regression", units, best)
         right = validation.by_trial(units, probabilities, comparison.classes)["right"]
-        if right.sum() >= chosen.trials["right"].sum():
-            names = [label(name).lower() for name in _ranked(chosen.features, units)[:size]]
+        if right.sum() >= comparison.trials["right"].sum():
+            names = [label(name).lower() for name in _ranked(features, units)[:size]]
             return Text(
-                f"The smallest feature set that keeps the accuracy has {size} of the {len(chosen.features)}: "
+                f"The smallest feature set that keeps the accuracy has {size} of the {len(features)}: "
                 f"{words.listing(names, size)}. With so few, logistic regression gets {right.sum()} of "
                 f"{len(right)} trials right."
             )
     return Text(
-        f"The search for a smaller feature set found none that keeps the accuracy of all {len(chosen.features)}."
+        f"The search for a smaller feature set found none that keeps the accuracy of all {len(features)}."
     )
 
 

@@ -27,12 +27,12 @@ def axis(feature: str) -> str:
     return f"{models.label(feature)} ({unit(feature)})"
 
 
-def _spelt(feature: str, value: float) -> str:
-    return words.amount(value, {"1/s": "a second", "ratio": ""}.get(unit(feature), unit(feature)))
+def _format_value(feature: str, value: float) -> str:
+    return words.amount(value, {"1/s": "per second", "ratio": ""}.get(unit(feature), unit(feature)))
 
 
 def blocks(comparison: Comparison) -> Iterator[Block]:
-    units, features = comparison.units, comparison.chosen.features
+    units, features = comparison.units, comparison.features
     # A tree needs no scaling, so this one learns from the values as measured.
     fitted = models.estimator("decision_tree").fit(
         units.select(features).to_numpy(), units["workload"].to_list()
@@ -66,7 +66,7 @@ def _leaves(
         return
     feature = features[tree.feature[node]]
     for child, sign in ((tree.children_left[node], "≤"), (tree.children_right[node], ">")):
-        test = f"{models.label(feature).lower()} {sign} {_spelt(feature, tree.threshold[node])}"
+        test = f"{models.label(feature).lower()} {sign} {_format_value(feature, tree.threshold[node])}"
         yield from _leaves(fitted, features, child, (*tests, test))
 
 
@@ -82,5 +82,5 @@ def _histogram(units: pl.DataFrame, feature: str, cuts: list[float]) -> Chart:
         for x in cuts
     ]
     figure = charts.figure(traces, axis(feature), "Threads", barmode="stack", shapes=lines)
-    reading = f"The tree cuts at {words.listing([_spelt(feature, cut) for cut in cuts], 4)} (dashed)."
+    reading = f"The tree cuts at {words.listing([_format_value(feature, cut) for cut in cuts], 4)} (dashed)."
     return Chart(f"rule-{feature}", f"Rule on {models.label(feature).lower()}", figure, reading, "Rules")
