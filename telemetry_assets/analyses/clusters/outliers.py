@@ -1,24 +1,20 @@
 """Hosts and threads that stand apart from their peers, and threads that crowd one CPU."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from telemetry_assets import words
 from telemetry_assets.analyses.clusters.grouping import Grouping
 from telemetry_assets.analyses.clusters.members import Members, format_value, named
-from telemetry_assets.analyses.shared.base import Finding
 
 MIN_HOSTS, MIN_THREADS = 5, 16
 # The median absolute deviation of a normal sample is this much of its standard deviation.
 MAD_PER_SD = 0.6745
 # Far enough out that a thousand hosts with a dozen features each raise no false alarm.
 OUTLYING_DEVIATIONS = 6
-# A difference must also be large enough to matter: by share for watts, and outright for degrees and percents.
+# A difference must also be large enough to matter: by share for watts, and absolutely for degrees and percents.
 MIN_SHARE, MIN_CELSIUS, MIN_POINTS = 0.1, 6, 15
-# More than this share of the hosts are a group of their own, which is the clusters' to tell.
+# More than this share of the hosts are a group of their own, which the clusters report.
 MAX_OUTLYING_HOSTS = 1 / 3
 # This many threads alike are a role, such as the main thread of every rank.
 MIN_ROLE = 4
@@ -59,48 +55,8 @@ def outlying_hosts(nodes: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _host_chart(feature: str) -> str:
-    """Temperature has no chart of its own, and power is the nearest."""
-    charts = {
-        "node_cpu_percent_mean": "cpu",
-        "node_memory_used_percent_mean": "memory",
-        "gpu_utilization_percent_mean": "gpu",
-    }
-    return f"by-host-{charts.get(feature, 'power')}"
-
-
-def host_findings(outlying: pl.DataFrame) -> Iterator[Finding]:
-    is_hot = pl.col("hot").any().over("trial", "host")
-    for code, part in (("hot_nodes", outlying.filter("hot")), ("outlying_hosts", outlying.filter(~is_hot))):
-        if part.is_empty():
-            continue
-        names, worst = part["host"].unique().sort().to_list(), part.row(0, named=True)
-        own = (
-            part.filter(host=worst["host"], trial=worst["trial"]).head(3).select("feature", "value", "median")
-        )
-        facts = [
-            f"{named(name)[0]} {format_value(name, value)} against {format_value(name, median)}"
-            for name, value, median in own.rows()
-        ]
-        hot = code == "hot_nodes"
-        yield Finding(
-            code,
-            "warning" if hot else "info",
-            words.listing(names, 10),
-            f"{len(names):,} of {max(worst['peers'], len(names)):,} hosts "
-            f"{'run hotter or draw more power than' if hot else 'stand apart from'} the rest: {words.listing(names)}. "
-            f"{worst['host']} has {words.listing(facts)} for the median host.",
-            "Check that they got the same work and hardware as the rest; if so, have their cooling and firmware looked at."
-            if hot
-            else "Check whether they got their share of the work, and the same hardware and settings.",
-            f"Each lies over {OUTLYING_DEVIATIONS} robust standard deviations from the median of its trial's hosts.",
-            chart=_host_chart(worst["feature"]),
-            trial=worst["trial"] if part["trial"].n_unique() == 1 else None,
-        )
-
-
 def outlying_threads(members: Members, grouping: Grouping) -> pl.DataFrame:
-    """Threads far from their cluster's centre, or in a cluster of next to nobody, with their oddest feature."""
+    """Threads far from their cluster's centre, or in a very small cluster, with their oddest feature."""
     sizes = np.bincount(grouping.clusters, minlength=grouping.k + 1)[1:]
     common = grouping.centres[(sizes >= MIN_ROLE) | (sizes == sizes.max())]
     distances = np.column_stack([np.linalg.norm(members.values - centre, axis=1) for centre in common])
@@ -118,20 +74,6 @@ def outlying_threads(members: Members, grouping: Grouping) -> pl.DataFrame:
         name = members.features[thread["oddest"]]
         marks.append(f"{named(name)[0]} {format_value(name, thread[name])}")
     return found.select("trial", "entity", "distance", mark=pl.Series(marks, dtype=pl.String))
-
-
-def thread_finding(outlying: pl.DataFrame, threads: int) -> Finding:
-    worst = outlying.row(0, named=True)
-    return Finding(
-        "outlying_threads",
-        "info",
-        words.listing(outlying["entity"].to_list()),
-        f"{outlying.height:,} of {threads:,} threads behave like no group of the others. The furthest out is "
-        f"{worst['entity']}, with {worst['mark']}.",
-        "Check what these threads do: a straggler holds up every barrier that it takes part in.",
-        f"Each is at least {OUTLYING_DEVIATIONS // 2} times as far from the nearest group's centre as is usual there.",
-        chart="lwp-by-cluster",
-    )
 
 
 def crowded_cpus(threads: pl.DataFrame, cpus: pl.DataFrame) -> pl.DataFrame:
@@ -160,23 +102,4 @@ def crowded_cpus(threads: pl.DataFrame, cpus: pl.DataFrame) -> pl.DataFrame:
     )
     return crowds.join(idle, on=("trial", "host")).sort(
         "wants", "trial", "host", "cpu", descending=[True, False, False, False]
-    )
-
-
-def crowding_finding(crowded: pl.DataFrame) -> Finding:
-    worst = crowded.row(0, named=True)
-    waited = float(((crowded["wants"] - 1) * crowded["seconds"]).sum())
-    return Finding(
-        "crowded_cpus",
-        "warning",
-        words.listing([f"{host}/cpu{cpu}" for host, cpu in crowded.select("host", "cpu").rows()]),
-        f"Threads queue for {words.count(crowded.height, 'CPU')} while others idle. On {worst['host']}, "
-        f"{worst['threads']} threads share CPU {worst['cpu']} beside {words.count(worst['idle'], 'idle one')}. "
-        f"Together they waited about {words.duration(waited)}.",
-        "Check the binding: `OMP_PROC_BIND=spread` with `OMP_PLACES=cores`, and enough CPUs per rank (`srun -c`).",
-        f"They were on that CPU in at least {words.percent(SETTLED)} of their samples, with "
-        f"{words.figure(worst['wants'])} ready to run at a time.",
-        cost=waited / 3600,
-        cost_unit="thread-hours",
-        trial=worst["trial"] if crowded["trial"].n_unique() == 1 else None,
     )

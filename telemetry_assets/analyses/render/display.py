@@ -1,4 +1,4 @@
-"""How the section shows hosts, tasks, tiles, moments and extremes."""
+"""How the findings and the section show hosts, tasks, tiles, moments and extremes."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from telemetry_assets.analyses.render.log import Log
+from telemetry_assets.analyses.render.speed import Speeds
 from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.blocks import Figure
-from telemetry_assets.words import amount, duration
+from telemetry_assets.words import amount, count, duration, percent
 
 HOUR = 3600
 # Charts that exist once for each trial, phase or level stop at this many; the tables have them all.
@@ -75,3 +76,43 @@ def both_ends(frame: pl.DataFrame, value: str, each: int, words: tuple[str, str]
     top = min(each, (ranked.height + 1) // 2)
     ends = (ranked.head(top), ranked.slice(top).tail(each))
     return pl.concat(end.with_columns(end=pl.lit(word)) for end, word in zip(ends, words, strict=True))
+
+
+def inseparable(log: Log, speeds: Speeds) -> str:
+    work = "parts of the image" if speeds.by_tile else "jobs, or at separate times"
+    return (
+        f"Hosts worked on separate {work}{in_trial(log, speeds.trial)}, so a slow host cannot be told from "
+        "hard work. Hand out tasks in a shuffled order to compare hosts."
+    )
+
+
+def equal_work(speeds: Speeds) -> str:
+    return "equally hard tiles" if speeds.by_tile else "tasks of the same job and time"
+
+
+def partial_note(tasks: pl.DataFrame) -> str | None:
+    """Says how few of the tasks the GPU figures describe, unless it is all."""
+    covered = tasks.filter(pl.col("joules").is_not_null() | pl.col("gpu_idle_seconds").is_not_null())
+    if covered.height == tasks.height:
+        return None
+    note = (
+        f"GPU readings cover {covered.height:,} of {count(tasks.height, 'task')} "
+        f"({percent(covered.height / tasks.height)}), on {covered['worker'].n_unique():,} of "
+        f"{count(tasks['worker'].n_unique(), 'host')}. GPU figures describe those tasks alone"
+    )
+    theirs, everyone = (part["span_seconds"].to_numpy() for part in (covered, tasks))
+    if covered.height and abs(theirs.mean() - everyone.mean()) > 0.05 * everyone.mean():
+        note += f", which are not typical: they take {duration(theirs.mean())} "
+        note += f"against {duration(everyone.mean())} for all"
+    return note + "."
+
+
+def phase_name(phase: str | None) -> str:
+    return phase or "The wait between tasks"
+
+
+def gap_summary(gaps: np.ndarray) -> str:
+    return (
+        f"The mean of {count(len(gaps), 'gap')} is {duration(gaps.mean())}, the median "
+        f"{duration(np.median(gaps))} and the longest {duration(gaps.max())}."
+    )

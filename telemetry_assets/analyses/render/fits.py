@@ -5,12 +5,13 @@ largest gap between the fitted and the observed cumulative share (the Kolmogorov
 """
 
 import json
+import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import digamma, gammainc, ndtr, polygamma
 
 MIN_READINGS = 50
 _MIN_VALUES = 5
@@ -26,7 +27,7 @@ _MIXTURE = "two normals"
 class Fit:
     distribution: str
     parameters: dict[str, float]
-    cumulative: Callable[[np.ndarray], np.ndarray]
+    cumulative: Callable[[np.ndarray], Any]
 
     @property
     def text(self) -> str:
@@ -68,72 +69,46 @@ def fit_distributions(readings: np.ndarray) -> Fits | None:
     places = np.concatenate([values - rounding, values + rounding])
     observed = np.concatenate([through - counts / len(readings), through])
     limit = max(_GOOD_DISTANCE, _CHANCE_DISTANCE / len(readings) ** 0.5)
-    ranked = [
-        (fit, float(np.abs(fit.cumulative(places) - observed).max()))
-        for fit in _candidates(readings, rounding)
-    ]
+    with warnings.catch_warnings(action="ignore"):  # A poor fit shows in its distance.
+        fits = _candidates(readings, rounding)
+        ranked = [(fit, float(np.abs(fit.cumulative(places) - observed).max())) for fit in fits]
     ranked.sort(key=lambda pair: (pair[1] > limit or pair[0].distribution == _MIXTURE, pair[1]))
     return Fits(ranked, limit, len(readings))
 
 
-def _candidates(readings: np.ndarray, rounding: float) -> list[Fit]:
-    mean, sd = float(readings.mean()), float(readings.std())
-    low, high = float(readings[0] - rounding), float(readings[-1] + rounding)
-    quantiles = readings[((np.arange(_QUANTILES) + 0.5) * len(readings) / _QUANTILES).astype(int)]
-    fits = [
-        Fit("normal", {"mean": mean, "sd": sd}, lambda x: ndtr((x - mean) / sd)),
-        Fit("uniform", {"low": low, "high": high}, lambda x: ((x - low) / (high - low)).clip(0, 1)),
-    ]
-    if quantiles[0] < quantiles[-1]:
-        fits.append(_two_normals(quantiles, max(rounding / 2, sd / 1000)))
-        fits += [_lognormal(readings), _gamma(readings), _weibull(quantiles)] if readings[0] > 0 else []
-    return fits
+def _candidates(readings: np.ndarray, rounding: float) -> Iterator[Fit]:
+    from scipy import stats
+
+    mean, sd = stats.norm.fit(readings)
+    yield Fit("normal", {"mean": mean, "sd": sd}, stats.norm(mean, sd).cdf)
+    low, high = readings[0] - rounding, readings[-1] + rounding
+    yield Fit("uniform", {"low": low, "high": high}, stats.uniform(low, high - low).cdf)
+    quantiles = np.quantile(readings, (np.arange(_QUANTILES) + 0.5) / _QUANTILES, method="inverted_cdf")
+    if quantiles[0] == quantiles[-1]:
+        return
+    yield _two_normals(quantiles, max(rounding / 2, sd / 1000))
+    if readings[0] > 0:
+        sigma, _, median = stats.lognorm.fit(readings, floc=0)
+        yield Fit("lognormal", {"mu": np.log(median), "sigma": sigma}, stats.lognorm(sigma, 0, median).cdf)
+        for name, family, sample in (
+            ("gamma", stats.gamma, readings),
+            ("Weibull", stats.weibull_min, quantiles),
+        ):
+            with suppress(ValueError, stats.FitError):  # The solvers can fail on readings that barely vary.
+                shape, _, scale = family.fit(sample, floc=0)
+                yield Fit(name, {"shape": shape, "scale": scale}, family(shape, 0, scale).cdf)
 
 
-def _lognormal(readings: np.ndarray) -> Fit:
-    mu, sigma = float(np.log(readings).mean()), float(np.log(readings).std())
-    return Fit("lognormal", {"mu": mu, "sigma": sigma}, lambda x: ndtr((np.log(x.clip(1e-300)) - mu) / sigma))
+def _two_normals(readings: np.ndarray, min_sd: float) -> Fit:
+    """An idle and a busy mode."""
+    from scipy.stats import norm
+    from sklearn.mixture import GaussianMixture
 
-
-def _gamma(readings: np.ndarray) -> Fit:
-    skew = np.log(readings.mean()) - np.log(readings).mean()
-    shape = (3 - skew + np.sqrt((skew - 3) ** 2 + 24 * skew)) / (12 * skew)
-    shape -= (np.log(shape) - digamma(shape) - skew) / (1 / shape - polygamma(1, shape))
-    scale = readings.mean() / shape
-    return Fit("gamma", {"shape": shape, "scale": scale}, lambda x: gammainc(shape, x.clip(0) / scale))
-
-
-def _weibull(readings: np.ndarray) -> Fit:
-    """Bisect the likelihood equation of the shape, which rises steadily."""
-    logs = np.log(readings / readings[-1])
-    low, high = 0.01, 1000.0
-    for _ in range(30):
-        shape = (low * high) ** 0.5
-        rising = np.average(logs, weights=np.exp(shape * logs)) - logs.mean() > 1 / shape
-        low, high = (low, shape) if rising else (shape, high)
-    scale = readings[-1] * np.exp(shape * logs).mean() ** (1 / shape)
-
-    def cumulative(x: np.ndarray) -> np.ndarray:
-        return -np.expm1(-np.exp((shape * np.log(x.clip(1e-300) / scale)).clip(max=10)))
-
-    return Fit("Weibull", {"shape": shape, "scale": scale}, cumulative)
-
-
-def _two_normals(readings: np.ndarray, narrowest: float) -> Fit:
-    """An idle and a busy mode, by expectation-maximization from a split at the mean."""
-    upper = readings > readings.mean()
-    membership = np.stack([~upper, upper]) + 1e-12
-    for _ in range(80):
-        share = membership.mean(axis=1, keepdims=True)
-        mean = (membership * readings).mean(axis=1, keepdims=True) / share
-        variance = (membership * (readings - mean) ** 2).mean(axis=1, keepdims=True) / share
-        sd = np.sqrt(variance).clip(narrowest)
-        density = share / sd * np.exp(-(((readings - mean) / sd) ** 2) / 2) + 1e-300
-        membership = density / density.sum(axis=0)
+    fit = GaussianMixture(2, reg_covar=min_sd**2, tol=1e-5, random_state=0).fit(readings[:, None])
+    modes = np.column_stack([fit.weights_, fit.means_.ravel(), np.sqrt(fit.covariances_.ravel())])
+    low, high = modes[fit.means_.ravel().argsort()].round(12)
     names = ("low_share", "low_mean", "low_sd", "high_mean", "high_sd")
-    parameters = np.concatenate([share[0], mean[0], sd[0], mean[1], sd[1]]).round(12).tolist()
+    parameters = dict(zip(names, (*low, *high[1:]), strict=True))
     return Fit(
-        _MIXTURE,
-        dict(zip(names, parameters, strict=True)),
-        lambda x: (share * ndtr((x - mean) / sd)).sum(axis=0),
+        _MIXTURE, parameters, lambda x: sum(share * norm.cdf(x, mean, sd) for share, mean, sd in modes)
     )

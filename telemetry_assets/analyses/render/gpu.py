@@ -21,7 +21,7 @@ POWER, TEMPERATURE, UTILIZATION, MEMORY = METRICS = (
     "gpu_memory_activity_percent",
 )
 MEANS = {metric: metric.replace("gpu_", "mean_") for metric in METRICS}
-# A reading speaks for this many of its signal's usual steps, and readings must span this part of a task.
+# A reading covers this many of its signal's usual steps, and readings must span this part of a task.
 _REACH, _COVERED = 1.5, 0.8
 _SAMPLE_SIZE = 50_000
 
@@ -93,7 +93,7 @@ class _TaskMeans:
 
 
 def gpu_use(experiment: Experiment, log: Log, other_clock: bool) -> GpuUse:
-    """No reading is used if they are `other_clock`: on another clock than the log."""
+    """No reading is used if the readings are on another clock than the log."""
     series = _series(experiment, log)
     series = series.clear() if other_clock else series
     start, stop = microseconds(log.tasks["start"]), microseconds(log.tasks["stop"])

@@ -1,7 +1,7 @@
 """Where hosts had no task: before their first, between two, and after their last.
 
-Idle time is counted only while the farm has work. The time between one job and the next is nobody's fault.
-A stretch with an event that lost its partner is not counted: the host was at work for an unknown part of it.
+Idle time is counted only while the farm has work. The time between one job and the next is not counted.
+A stretch with an unpaired START or STOP is not counted: the host was at work for an unknown part of it.
 """
 
 from dataclasses import dataclass
@@ -99,12 +99,12 @@ def _with_known_idle(tasks: pl.DataFrame, unpaired: pl.DataFrame) -> pl.DataFram
 def _with_shifts(tasks: pl.DataFrame) -> pl.DataFrame:
     """Number the stretches during which the farm has work: jobs that overlap in time make one."""
     start, stop, named = pl.col("start"), pl.col("stop"), pl.col("batch").is_not_null()
-    patience = _PAUSE_TASKS * (stop - start).median().over("trial")
+    max_pause = _PAUSE_TASKS * (stop - start).median().over("trial")
     claims = tasks.select(
         "row",
         "trial",
         "start",
-        until=pl.when(named).then(stop.max().over("trial", "batch")).otherwise(stop + patience),
+        until=pl.when(named).then(stop.max().over("trial", "batch")).otherwise(stop + max_pause),
     ).sort("trial", "start", "row")
     fresh = (start > pl.col("until").cum_max().shift().over("trial")).fill_null(True)
     return tasks.with_columns(claims.select("row", shift=fresh.cum_sum()).sort("row")["shift"])

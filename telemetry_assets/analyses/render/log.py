@@ -12,7 +12,7 @@ from telemetry_assets.signals.clocks import seconds_between
 
 MICROSECONDS = 1e6
 _TASK = ("trial", "host", "job", "task")
-# A phase is inside another if this part of its spans are, which forgives a clock's last digit.
+# A phase is inside another if this part of its spans are, which allows for rounded times.
 _NESTED_SHARE = 0.9
 # A job with fewer tasks, such as a job id for every task, says nothing about what its tasks share.
 _MIN_JOB_TASKS = 8
@@ -102,7 +102,7 @@ def _with_task_names(spans: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_attempts(spans: pl.DataFrame) -> pl.DataFrame:
-    """Number each stay of a task on a host.
+    """Number each attempt of a task on a host.
 
     A task starts afresh when its first phase begins again after all had ended, provided that this phase held
     the others or the host began another task meanwhile. Otherwise it merely repeats its phases.

@@ -16,7 +16,7 @@ from telemetry_assets.analyses.render.tiers import upper_tiers
 MAD_TO_SD = 1.4826
 _MIN_TASKS = 3
 _ROUNDS = 5
-# Residuals are clipped here, in standard deviations, so that one freak task does not make a slow host.
+# Residuals are clipped here, in standard deviations, so that one outlier does not make a slow host.
 _CLIP = 4.0
 # Phases with less of the task time cannot make a host slow.
 _MIN_PHASE_SHARE = 0.05
@@ -84,14 +84,14 @@ class Verdict:
 
 
 def compare_hosts(log: Log, peers: Peers, min_percent: float) -> list[Verdict]:
-    """A verdict for each trial that has two or more hosts with enough tasks."""
+    """A verdict for each trial that has two or more hosts with enough tasks, the costliest first."""
     own = log.phases.group_by("phase").agg(pl.col("own_seconds").sum())
     major = own.filter(pl.col("own_seconds") >= _MIN_PHASE_SHARE * pl.col("own_seconds").sum())
     by_trial: dict[str, list[Speeds]] = {}
     for phase in major.sort("own_seconds", "phase", descending=True)["phase"].head(_MAX_PHASES):
         for speeds in _speeds(log, peers, phase, float(np.log1p(min_percent / 100))):
             by_trial.setdefault(speeds.trial, []).append(speeds)
-    return [_verdict(phases) for _, phases in sorted(by_trial.items())]
+    return sorted((_verdict(by_trial[trial]) for trial in sorted(by_trial)), key=lambda v: -v.lost_seconds)
 
 
 def _verdict(phases: list[Speeds]) -> Verdict:
@@ -183,7 +183,7 @@ def _effects(tasks: pl.DataFrame, log_seconds: np.ndarray, peers: Peers) -> pl.D
                 own_seconds=(pl.col("seconds") * pl.col("host_share")).sum(),
             )
         )
-        # A part step, because two hosts that are each other's only peers would swap the full one for ever.
+        # A part step, because two hosts that are each other's only peers would oscillate with a full one.
         rows = hosts["worker"].to_numpy()
         step = 1 - 1 / hosts.select(pl.len().over("trial")).to_series().to_numpy()
         effect[rows] += step * (hosts["effect"].to_numpy() - effect[rows])

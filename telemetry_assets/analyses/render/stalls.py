@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.special import bdtrc
 
 from telemetry_assets.analyses.render.log import Log, microseconds
 from telemetry_assets.analyses.render.peers import Peers
@@ -70,6 +69,15 @@ def find_stalls(log: Log, spans: pl.DataFrame, peers: Peers) -> pl.DataFrame:
     suspects = spans.filter(pl.col("long").sum().over("series") >= _MIN_HOSTS)
     stalls = [stall for phase in suspects.partition_by("series") for stall in _stalls(log, phase, peers)]
     return RENDER_STALLS.from_rows(stalls).sort("trial", "start", "phase")
+
+
+def by_phase(stalls: pl.DataFrame, spans: pl.DataFrame) -> list[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Each phase's stalls, the costliest first, with that phase's spans in the trial of the costliest."""
+    phases = stalls.sort("lost_seconds", descending=True, maintain_order=True).partition_by("phase")
+    return [
+        (own, spans.filter(pl.col("phase").eq_missing(own["phase"][0]), trial=own["trial"][0]))
+        for own in phases
+    ]
 
 
 def _stalls(log: Log, spans: pl.DataFrame, peers: Peers) -> Iterator[dict[str, Any]]:
@@ -141,9 +149,11 @@ class _LongRates:
 
 def _chance(long: np.ndarray, burst: slice, jobs: _LongRates, hosts: _LongRates) -> float:
     """The chance of so many long spans, if these jobs and hosts behaved as they do at other times."""
+    from scipy.special import bdtrc
+
     (job_long, job_spans), (host_long, host_spans) = jobs.outside(burst), hosts.outside(burst)
-    telling = job_spans >= _MIN_OUTSIDE
-    if not (hits := long[burst][telling].sum()):
+    comparable = job_spans >= _MIN_OUTSIDE
+    if not (hits := long[burst][comparable].sum()):
         return 1.0
     rate = np.maximum((job_long + 1) / (job_spans + 2), host_long / np.maximum(host_spans, 1))
-    return float(bdtrc(hits - 1, telling.sum(), rate[telling].mean()))
+    return float(bdtrc(hits - 1, comparable.sum(), rate[comparable].mean()))

@@ -1,5 +1,7 @@
 """The tables of render timing."""
 
+from telemetry_assets.analyses.render.totals import Render, phase_statistics
+from telemetry_assets.analyses.shared.base import Outputs
 from telemetry_assets.schemas.table import HOST, METRIC, TRIAL, Table, flag, integer, moment, number, text
 
 _PHASE = text("phase", "The phase, under the log's own name.")
@@ -114,3 +116,14 @@ RENDER_GPU_FITS = Table(
 )
 
 TABLES = (RENDER_PHASES, RENDER_TASKS, RENDER_HOSTS, RENDER_STALLS, RENDER_GPU_FITS)
+
+
+def frames(work: Render) -> Outputs:
+    fits = (row for metric, each in work.fits.items() for row in each.rows(metric))
+    return {
+        RENDER_PHASES.name: phase_statistics(work.log, "trial"),
+        RENDER_TASKS.name: work.tasks,
+        RENDER_HOSTS.name: work.hosts,
+        RENDER_STALLS.name: work.stalls,
+        RENDER_GPU_FITS.name: RENDER_GPU_FITS.from_rows(fits),
+    }

@@ -11,7 +11,7 @@ _ROUNDS = 40
 _EXTRA_PENALTY = 4.0
 # In standard deviations: tiers closer than the first blend, and those further than the second are apart.
 _BLENDED, _APART = 3.0, 6.0
-# A few hosts that outrun all others are no yardstick for the farm.
+# A few hosts that outrun all others are no reference for the farm.
 _MIN_FAST_SHARE = 0.05
 
 

@@ -64,7 +64,7 @@ def from_tables(units: pl.DataFrame, folds: pl.DataFrame, scores: pl.DataFrame) 
         return None
     units = units.join(folds.select("trial", "fold").unique(), on="trial", maintain_order="left")
     scores = scores.sort(
-        pl.col("feature_set").cast(pl.Enum(FEATURE_SETS)), pl.col("model").cast(pl.Enum(MODELS))
+        pl.col("feature_set").cast(pl.Enum([*FEATURE_SETS])), pl.col("model").cast(pl.Enum([*MODELS]))
     )
     return Comparison(units, folds["probability"].to_numpy().reshape(units.height, -1), scores)
 

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from telemetry_assets.analyses.render.idle import idle_time
-from telemetry_assets.analyses.render.phase_section import phase_statistics
+from telemetry_assets.analyses.render.totals import phase_statistics
 from telemetry_assets_tests.analyses.render.farms import log_of
 
 

@@ -15,13 +15,6 @@ from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets_tests.analyses.render.farms import at
 
 
-class Shelf(dict):
-    """Stands in for the warehouse."""
-
-    def scan(self, table, experiment):
-        return self[table].lazy().with_columns(experiment=pl.lit(experiment))
-
-
 def random_log(random, trials, hosts):
     def pick(*options):
         return options[random.integers(len(options))]
@@ -82,13 +75,14 @@ def test_any_log_gives_tables_that_add_up(seed):
     random = np.random.default_rng(seed)
     trials = ["a", "b"][: random.integers(1, 3)]
     hosts = [["unknown"], ["h1", "h2"], [f"h{number}" for number in range(7)]][random.integers(3)]
-    shelf = Shelf(entities=tables.ENTITIES.empty(), trials=tables.TRIALS.from_rows([{"seconds": 1.0}]))
-    shelf["spans"], shelf["records"] = random_log(random, trials, hosts)
-    shelf["signal_series"], shelf["signals"] = random_readings(random, trials, hosts)
+    inputs = {"entities": tables.ENTITIES.empty(), "trials": tables.TRIALS.from_rows([{"seconds": 1.0}])}
+    inputs["spans"], inputs["records"] = random_log(random, trials, hosts)
+    inputs["signal_series"], inputs["signals"] = random_readings(random, trials, hosts)
     stored = {}
     for analysis in (render.ANALYSIS, profile.ANALYSIS):
-        result = analysis.run(Experiment(shelf, "odd", Settings()))
-        stored |= {t.name: t.conform(result.tables.get(t.name, t.empty())) for t in analysis.tables}
+        work = analysis.compute(Experiment("odd", Settings(), {}).with_tables(inputs))
+        frames, result = analysis.frames(work), analysis.result_of(work)
+        stored |= {t.name: t.conform(frames.get(t.name, t.empty())) for t in analysis.tables}
         page = msgspec.json.encode([result.blocks, result.findings], enc_hook=float).decode()
         assert not {"nan", "nan%", "None", "n/a"} & set(page.replace('"', " ").split())
         assert all(0 <= finding.share <= 1 + 1e-9 for finding in result.findings)
@@ -97,4 +91,4 @@ def test_any_log_gives_tables_that_add_up(seed):
     assert stored["render_phases"]["own_seconds"].sum() <= extent + 1e-6
     assert stored["render_hosts"]["busy_seconds"].sum() <= extent + 1e-6
     assert stored["render_hosts"]["tasks"].sum() == tasks.height
-    assert stored["profile_metrics"]["samples"].sum() == shelf["signals"].height
+    assert stored["profile_metrics"]["samples"].sum() == inputs["signals"].height

@@ -70,7 +70,7 @@ def test_the_scene_load_shows_as_an_idle_gpu(planted):
 
 
 def test_every_question_has_a_chart_and_every_finding_points_to_one(planted):
-    result = ANALYSIS.run(planted[1].experiment)
+    result = planted[1].result("render")
     charts = [block.id for block in result.blocks if hasattr(block, "figure")]
     assert len(charts) == len(set(charts))
     assert set(charts) >= {

@@ -1,4 +1,4 @@
-"""The figures that open the section, and the measures by which two renders are compared."""
+"""The measures by which two renders are compared."""
 
 import math
 
@@ -6,39 +6,16 @@ import numpy as np
 import polars as pl
 
 from telemetry_assets.analyses.render.display import HOUR
-from telemetry_assets.analyses.render.idle import Idle
-from telemetry_assets.analyses.render.log import Log
+from telemetry_assets.analyses.render.totals import Render
 from telemetry_assets.analyses.shared.base import Measure
-from telemetry_assets.analyses.shared.blocks import Stats
-from telemetry_assets.signals.clocks import seconds_between
-from telemetry_assets.words import duration, energy, figure
 
 _MAX_PHASES = 12
 # With fewer hosts than this, their scatter says little, and the tasks are taken as independent.
 _MIN_HOSTS = 5
 
 
-def _makespans(log: Log) -> pl.Series:
-    span = seconds_between(pl.col("start").min(), pl.col("stop").max())
-    return log.tasks.group_by("trial", maintain_order=True).agg(seconds=span)["seconds"]
-
-
-def stats(log: Log, idle: Idle, tasks: pl.DataFrame) -> Stats:
-    figures = {
-        "Mean makespan" if log.several_trials else "Makespan": duration(_makespans(log).to_numpy().mean()),
-        "Tasks": f"{tasks.select('trial', 'job', 'task').n_unique():,}",
-        "Hosts": f"{tasks['host'].n_unique():,}",
-        "Mean task": duration(tasks.select(pl.col("seconds").mean()).item()),
-        "Host-hours": figure(idle.host_seconds / HOUR),
-    }
-    if measured := len(joules := tasks["joules"].drop_nulls()):
-        scope = "in tasks" if measured == tasks.height else f"in {measured:,} tasks only"
-        figures[f"GPU energy {scope}"] = energy(float(joules.sum()))
-    return Stats(figures)
-
-
-def measures(log: Log, idle: Idle, tasks: pl.DataFrame, phases: pl.DataFrame) -> list[Measure]:
-    makespans = _makespans(log).to_numpy()
+def measures(work: Render) -> list[Measure]:
+    log, idle, tasks, makespans = work.log, work.idle, work.tasks, work.makespans
     error = float(makespans.std(ddof=1)) / math.sqrt(len(makespans)) if len(makespans) > 1 else None
     lengths = log.with_task(log.phases, "worker")
     found = [
@@ -53,7 +30,7 @@ def measures(log: Log, idle: Idle, tasks: pl.DataFrame, phases: pl.DataFrame) ->
         ),
         *(
             _mean("phase_seconds", "Mean phase", "s", lengths.filter(phase=phase), "seconds", phase)
-            for phase in phases["phase"].head(_MAX_PHASES)
+            for phase in work.phases["phase"].head(_MAX_PHASES)
         ),
     ]
     return [measure for measure in found if measure]

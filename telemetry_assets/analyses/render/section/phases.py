@@ -23,32 +23,6 @@ _MAX_PHASES = 20
 _EXTREMES = 3
 
 
-def phase_statistics(log: Log, *by: str) -> pl.DataFrame:
-    """The columns of `render_phases`, for each phase and value of the task columns `by`."""
-    seconds = pl.col("seconds")
-    phases = log.with_task(log.phases, "trial")
-    task_time = log.tasks.select(*by, total="span_seconds").group_by(*by, _all=pl.lit(0)).sum()
-    return (
-        phases.group_by(*by, "phase", maintain_order=True)
-        .agg(
-            tasks=pl.len(),
-            mean_seconds=seconds.mean(),
-            min_seconds=seconds.min(),
-            median_seconds=seconds.median(),
-            p99_seconds=seconds.quantile(0.99, "linear"),
-            max_seconds=seconds.max(),
-            own_seconds=pl.col("own_seconds").sum(),
-        )
-        .with_columns(_all=pl.lit(0))
-        .join(task_time, on=(*by, "_all"), maintain_order="left")
-        .with_columns(
-            inside=pl.col("phase").replace_strict(log.inside, return_dtype=pl.String),
-            share=(pl.col("own_seconds") / pl.col("total")).round(12).fill_nan(None),
-        )
-        .sort("own_seconds", "phase", descending=True)
-    )
-
-
 def time_blocks(log: Log, idle: Idle, phases: pl.DataFrame) -> list[Block]:
     """`phases` are from `phase_statistics`, over all trials."""
     trials = log.tasks["trial"].unique(maintain_order=True).head(MAX_CHARTS)

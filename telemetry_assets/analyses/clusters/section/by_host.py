@@ -6,20 +6,19 @@ import polars as pl
 import polars.selectors as cs
 
 from telemetry_assets import words
+from telemetry_assets.analyses.clusters.describe import Clusters
 from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.blocks import Chart
 from telemetry_assets.catalogue.threads import CPU_MODES
-from telemetry_assets.storage.experiment import Experiment
 
 MAX_HOSTS = 24
 
 
-def stacked_charts(experiment: Experiment, assignments: pl.DataFrame, first: list[str]) -> Iterator[Chart]:
-    """A chart for each group of readings that at least two hosts have. The `first` hosts are always shown."""
-    nodes, cpus, threads, gpus = (
-        experiment.table(f"{kind}_features") for kind in ("node", "hwt", "lwp", "gpu")
-    )
-    memory = {name: 100 * pl.col(f"node_memory_{name}_share") for name in ("active", "reclaimable")}
+def stacked_charts(work: Clusters) -> Iterator[Chart]:
+    """A chart for each group of readings that at least two hosts have. Outlying hosts are always shown."""
+    nodes, cpus, threads, gpus = (work.features[kind] for kind in ("node", "hwt", "lwp", "gpu"))
+    first = work.hosts["host"].unique(maintain_order=True).to_list()
+    memory = {name: 100 * pl.mean(f"node_memory_{name}_share") for name in ("active", "reclaimable")}
     modes = {mode: pl.mean(f"hwt_{mode}_percent_mean") for mode in CPU_MODES if mode != "idle"}
     busy = pl.col("gpu_utilization_percent_mean") / 100
     share_of_trial = pl.col("seconds") / pl.max("seconds")
@@ -27,28 +26,18 @@ def stacked_charts(experiment: Experiment, assignments: pl.DataFrame, first: lis
         name: (pl.col(f"lwp_{name.replace(' ', '_')}_percent_mean") / 100 * share_of_trial).sum()
         for name in ("user", "system", "run delay")
     }
-    roles = assignments.filter(kind="lwp")
-    groups = {f"cluster {n}": (pl.col("cluster") == n).sum() for n in roles["cluster"].unique().sort()}
-    stacks = (
+    cards = {"busy": busy.drop_nulls().sum(), "idle": (1 - busy).sum()}
+    stacks = [
         ("power", "Power", "Mean power (W)", "W", _power(nodes, gpus)),
-        (
-            "memory",
-            "Memory",
-            "Memory in use (%)",
-            "%",
-            _parts(nodes, {n: e.mean() for n, e in memory.items()}),
-        ),
+        ("memory", "Memory", "Memory in use (%)", "%", _parts(nodes, memory)),
         ("cpu", "CPU", "CPU time (%)", "%", _parts(cpus, modes)),
-        (
-            "gpu",
-            "GPU",
-            "GPUs",
-            "GPUs",
-            _parts(gpus, {"busy": busy.drop_nulls().sum(), "idle": (1 - busy).sum()}),
-        ),
+        ("gpu", "GPU", "GPUs", "GPUs", _parts(gpus, cards)),
         ("time", "Thread time", "Thread time (CPUs)", "CPUs", _parts(threads, times)),
-        ("threads", "Thread groups", "Threads", "threads", _parts(roles, groups)),
-    )
+    ]
+    for members, grouping, described, _ in (kind for kind in work.kinds if kind.members.kind == "lwp"):
+        groups = {f"cluster {n}": (pl.col("cluster") == n).sum() for n in described["cluster"]}
+        placed = members.rows.with_columns(cluster=grouping.clusters)
+        stacks.append(("threads", "Thread groups", "Threads", "threads", _parts(placed, groups)))
     for name, title, axis, unit, parts in stacks:
         if parts["host"].n_unique() > 1:
             yield _chart(f"by-host-{name}", f"{title} by host", axis, unit, parts, first)
@@ -69,20 +58,12 @@ def _parts(entities: pl.DataFrame, parts: Mapping[str, pl.Expr]) -> pl.DataFrame
 
 
 def _power(nodes: pl.DataFrame, gpus: pl.DataFrame) -> pl.DataFrame:
-    """The whole node's meter holds the others, and an accelerator's meter the GPUs behind it."""
-    accelerators = nodes.select(
-        cs.matches(r"^accelerator_power_watts.*_mean$") & ~cs.contains("_step_")
-    ).columns
-    meters = {
-        "CPU": "package_power_watts_mean",
-        "memory": "dram_power_watts_mean",
-        "whole": "platform_power_watts_mean",
-    }
-    watts = nodes.select(
-        "trial", "host", **{part: column for part, column in meters.items() if column in nodes.columns}
-    )
-    if accelerators:
-        watts = watts.with_columns(nodes.select(GPUs=pl.sum_horizontal(accelerators)))
+    """The whole node's meter includes the others, and an accelerator's meter the GPUs behind it."""
+    accelerators = nodes.select(cs.matches(r"^accelerator_power_watts.*_mean$") & ~cs.contains("_step_"))
+    meters = {"CPU": "package", "memory": "dram", "whole": "platform"}
+    watts = nodes.rename({f"{meter}_power_watts_mean": part for part, meter in meters.items()}, strict=False)
+    if accelerators.width:
+        watts = watts.with_columns(GPUs=accelerators.sum_horizontal())
     elif "gpu_power_watts_mean" in gpus.columns:
         cards = (
             gpus.drop_nulls("gpu_power_watts_mean")

@@ -1,11 +1,15 @@
 """The GPU metrics themselves: how they relate, how they are distributed, and their extremes."""
 
+from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses.render.display import short, trial_column
+from telemetry_assets.analyses.render.display import (
+    short,
+    trial_column,
+)
 from telemetry_assets.analyses.render.fits import MIN_READINGS, Fits
 from telemetry_assets.analyses.render.gpu import METRICS, GpuUse
 from telemetry_assets.analyses.render.log import Log
@@ -24,7 +28,7 @@ def metric_blocks(log: Log, gpus: GpuUse, fits: dict[str, Fits]) -> list[Block]:
     return [Heading("GPU readings"), *_relations(gpus), *_distributions(gpus, fits), *_extremes(log, gpus)]
 
 
-def _relations(gpus: GpuUse) -> list[Block]:
+def _relations(gpus: GpuUse) -> Iterator[Block]:
     pearson, pairs = gpus.correlations.pearson(), []
     for (a, first), (b, second) in combinations(enumerate(METRICS), 2):
         if np.isfinite(pearson[a, b]):
@@ -32,7 +36,7 @@ def _relations(gpus: GpuUse) -> list[Block]:
             spearman = both.select(pl.corr(first, second, method="spearman").fill_nan(None)).item()
             pairs.append((first, second, pearson[a, b], spearman, int(gpus.correlations.counts[a, b])))
     if not pairs:
-        return []
+        return
     pairs.sort(key=lambda pair: -abs(pair[2]))
     labels = {metric: CATALOGUE[metric].label for metric in METRICS}
     (first, second, most, *_), (third, fourth, least, *_) = pairs[0], pairs[-1]
@@ -41,9 +45,7 @@ def _relations(gpus: GpuUse) -> list[Block]:
     )
     shown = [METRICS.index(metric) for metric in gpus.metrics]
     matrix = charts.correlation_matrix(pearson[np.ix_(shown, shown)], [labels[name] for name in gpus.metrics])
-    blocks: list[Block] = [
-        Chart("gpu-correlations", "Correlation of the GPU metrics", matrix, reading, "GPU relations")
-    ]
+    yield Chart("gpu-correlations", "Correlation of the GPU metrics", matrix, reading, "GPU relations")
     for first, second, r, _, readings in pairs:
         points = gpus.sample.drop_nulls([first, second])
         points = points.gather_every(points.height // _SCATTER_POINTS + 1)
@@ -52,54 +54,40 @@ def _relations(gpus: GpuUse) -> list[Block]:
             f"Pearson's r is {r:.2f} over {count(readings, 'reading')}, of which {points.height:,} are drawn."
         )
         title = f"{labels[first]} against {labels[second]}"
-        blocks += (
-            [Chart(f"{first}-{second}", title, chart, reading, "GPU relations")] if points.height else []
-        )
-    columns = {
-        "first": "Metric",
-        "second": "Against",
-        "pearson": "Pearson",
-        "spearman": "Spearman",
-        "n": "Readings",
-    }
-    table = pl.DataFrame(pairs, schema=list(columns), orient="row").with_columns(
-        pl.col("first", "second").replace(labels)
-    )
+        if points.height:
+            yield Chart(f"{first}-{second}", title, chart, reading, "GPU relations")
+    columns = {"a": "Metric", "b": "Against", "pearson": "Pearson", "spearman": "Spearman", "n": "Readings"}
+    table = pl.DataFrame(pairs, list(columns), orient="row").with_columns(pl.col("a", "b").replace(labels))
     sampled = gpus.sample.height < max(pair[-1] for pair in pairs)
     note = "All GPUs are pooled, so differences between cards weaken a relation that holds within each."
     note += f" Spearman's is from a sample of {gpus.sample.height:,}." if sampled else ""
-    return [*blocks, rows("How the GPU metrics relate", table, columns, note)]
+    yield rows("How the GPU metrics relate", table, columns, note)
 
 
-def _distributions(gpus: GpuUse, fits: dict[str, Fits]) -> list[Block]:
-    blocks: list[Block] = [_fit_chart(metric, gpus, fit) for metric, fit in fits.items()]
+def _distributions(gpus: GpuUse, fits: dict[str, Fits]) -> Iterator[Block]:
+    yield from (_fit_chart(metric, gpus, fit) for metric, fit in fits.items())
     table = [
         (
             CATALOGUE[metric].axis,
             fit.distribution,
             fit.text,
             distance,
-            "yes" if distance <= all_fits.limit else "no",
+            "yes" if distance <= own.limit else "no",
         )
-        for metric, all_fits in fits.items()
-        for fit, distance in all_fits.ranked[:3]
+        for metric, own in fits.items()
+        for fit, distance in own.ranked[:3]
     ]
     if table:
-        columns = {"metric": "Metric", "family": "Distribution", "parameters": "Parameters"}
-        columns |= {"distance": "KS distance", "fits": "Fits"}
+        columns = {name: name for name in ("Metric", "Distribution", "Parameters", "KS distance", "Fits")}
         note = (
             "The three best of each metric. The KS distance is the largest gap between the fitted and the "
             "observed cumulative share."
         )
-        blocks.append(
-            rows(
-                "Fitted distributions", pl.DataFrame(table, schema=list(columns), orient="row"), columns, note
-            )
-        )
+        yield rows("Fitted distributions", pl.DataFrame(table, list(columns), orient="row"), columns, note)
     if unfitted := [CATALOGUE[metric].label for metric in gpus.metrics if metric not in fits]:
-        why = f"it takes {MIN_READINGS} readings that vary"
-        blocks.append(Text(f"No distribution was fitted to {listing(unfitted, 4)}: {why}."))
-    return blocks
+        yield Text(
+            f"No distribution was fitted to {listing(unfitted, 4)}: it takes {MIN_READINGS} readings that vary."
+        )
 
 
 def _fit_chart(name: str, gpus: GpuUse, fits: Fits) -> Chart:
@@ -107,24 +95,18 @@ def _fit_chart(name: str, gpus: GpuUse, fits: Fits) -> Chart:
     bars = charts.histogram_trace(gpus.sample[name].drop_nulls(), 50, name="Readings")
     bars["y"] = 100 * bars["y"] / fits.n
     fitted = fit.cumulative(bars["x"] + bars["width"] / 2) - fit.cumulative(bars["x"] - bars["width"] / 2)
-    line = {
-        "type": "scatter",
-        "mode": "lines",
-        "name": f"Fit: {fit.distribution}",
-        "x": bars["x"],
-        "y": 100 * fitted,
-    }
+    line = {"type": "scatter", "mode": "lines", "name": f"Fit: {fit.distribution}", "x": bars["x"]}
+    line |= {"y": 100 * fitted, "line": {"color": charts.VERMILION}}
     measure = f"KS distance {figure(distance, 2)}, limit {figure(fits.limit, 2)}, {count(fits.n, 'reading')}"
     if distance <= fits.limit:
         reading = f"{metric.label} fits the {fit.distribution} distribution with {fit.text} ({measure})."
     else:
         reading = f"No distribution fits {metric.label}; the nearest is {fit.distribution} ({measure})."
-    chart = charts.figure([bars, line | {"line": {"color": charts.VERMILION}}], metric.axis, "Readings (%)")
+    chart = charts.figure([bars, line], metric.axis, "Readings (%)")
     return Chart(f"fit-{name}", f"Distribution of {metric.label}", chart, reading, "GPU distributions")
 
 
-def _extremes(log: Log, gpus: GpuUse) -> list[Block]:
-    blocks: list[Block] = []
+def _extremes(log: Log, gpus: GpuUse) -> Iterator[Block]:
     table = []
     for metric in (CATALOGUE[name] for name in gpus.metrics):
         series = gpus.series.filter(quantity=metric.name)
@@ -136,17 +118,13 @@ def _extremes(log: Log, gpus: GpuUse) -> list[Block]:
             table.append(found | {"metric": metric.axis, "what": f"{word} reading"})
         for word, end in (("Highest", -1), ("Lowest", 0)):
             found = hosts.row(end, named=True)
-            found |= {
-                "value": found["mean"],
-                "time": None,
-                "ties": int((hosts["mean"] == found["mean"]).sum()),
-            }
+            found |= {"value": found["mean"], "time": None, "ties": hosts.filter(mean=found["mean"]).height}
             table.append(found | {"metric": metric.axis, "what": f"{word} host mean"})
-        blocks.append(_hosts_chart(metric.name, hosts))
+        yield _hosts_chart(metric.name, hosts)
     columns = {"metric": "Metric", "what": "Extreme", "value": "Value", "host": "Host", **trial_column(log)}
     columns |= {"time": "Time (UTC)", "ties": "Hosts tied"}
     frame = pl.DataFrame([{name: row[name] for name in columns} for row in table])
-    return [*blocks, rows("Extremes of each GPU metric, by reading and by host", frame, columns)]
+    yield rows("Extremes of each GPU metric, by reading and by host", frame, columns)
 
 
 def _hosts_chart(name: str, hosts: pl.DataFrame) -> Chart:
