@@ -69,7 +69,7 @@ def _charts(members: Members, grouping: Grouping, group: str) -> Iterator[Chart]
     figure = charts.scatter(shown, "x", "y", across, up, by="cluster", hover="entity")
     yield Chart(f"{kind}-by-cluster", "By cluster", figure, _loadings(members, grouping), group)
     if kind != "node" and points["host"].n_unique() > 1:
-        coloured = pl.col("host").is_in(points["host"].unique().sort().head(charts.MOST_LINES - 1).implode())
+        coloured = pl.col("host").is_in(points["host"].unique().sort().head(charts.MAX_LINES - 1).implode())
         shown = points.with_columns(host=pl.when(coloured).then("host").otherwise(pl.lit("others")))
         mixed = points.group_by("host").agg(pl.n_unique("cluster") > 1)["cluster"]
         reading = f"{mixed.sum():,} of {len(mixed):,} hosts have {members.noun}s in more than one cluster."
