@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from telemetry_assets.analyses.workloads import diagnosis, models, stored, validation
 from telemetry_assets.analyses.workloads.traits import TRAITS
 from telemetry_assets.analyses.workloads.units import trial_facts, units_of
-from telemetry_assets.errors import UsageError
+from telemetry_assets.errors import TelemetryError, UsageError
 from telemetry_assets_tests import support
 from telemetry_assets_tests.analyses.workloads import recordings
 
@@ -18,6 +18,10 @@ from telemetry_assets_tests.analyses.workloads import recordings
 @pytest.fixture(scope="module")
 def trained():
     return support.analyse(support.recorded("workloads"), "workloads")
+
+
+def classifier(analysed):
+    return support.load_asset(analysed.home, "workload_classifier", analysed.name)
 
 
 def copied(folder, **counts):
@@ -98,7 +102,7 @@ def test_programs_that_no_model_learnt_from(trained, programs):
     units = units_of(trials, experiment)
     for model in (
         stored.default_model(tuple(TRAITS)),
-        stored.loads(trained.experiment.file("workload_classifier"), ""),
+        stored.loads(classifier(trained), ""),
     ):
         right = [
             diagnosis.diagnose(model, units.filter(trial=facts["trial"]), facts)[0] == facts["workload"]
@@ -109,7 +113,7 @@ def test_programs_that_no_model_learnt_from(trained, programs):
 
 
 def test_the_stored_model_has_its_features_scores_and_versions_and_no_pickle(trained):
-    data = trained.experiment.file("workload_classifier")
+    data = classifier(trained)
     content = skops.io.loads(data, trusted=["sklearn.tree._tree.Tree"])
     assert content["features"] == list(TRAITS)
     assert len(content["scores"]) == trained.table("classifier_scores").height
@@ -139,7 +143,7 @@ def test_another_experiment_s_model_is_applied(trained, tmp_path):
     assert analysed.table("workload_predictions").select("predicted", "model").rows() == [
         ("io_bound", "workloads")
     ]
-    with pytest.raises(UsageError, match="has no trained classifier"):
+    with pytest.raises(TelemetryError, match="has no trained classifier"):
         support.analyse(tmp_path, "workloads", settings=settings)
 
 
@@ -147,7 +151,7 @@ def test_another_experiment_s_model_is_applied(trained, tmp_path):
 def test_too_few_trials_or_classes_give_a_reason_and_the_default_model(tmp_path, counts):
     analysed = support.analyse(copied(tmp_path, **counts), "workloads")
     assert analysed.table("classifier_scores").is_empty()
-    assert analysed.experiment.file("workload_classifier") is None
+    assert not classifier(analysed)
     assert "at least 3 trials" in analysed.table("coverage").filter(analysis="workloads")["reason"][0]
     predictions = analysed.table("workload_predictions")
     assert predictions["predicted"].equals(predictions["workload"], check_names=False)
