@@ -103,8 +103,8 @@ def _files(paths: dict[str, UPath], settings: Settings) -> Iterator[_File]:
                 file = _File(document.name)
                 for parsed in registry.read_document(document):
                     file.add(parsed, settings)
-                file.roles = document.memory.get(Roles)
-                file.host = host.name if (host := document.memory.get("host column")) else None
+                file.roles = document.decided.roles
+                file.host = host.name if (host := document.decided.host_column) else None
                 yield file
 
 

@@ -242,7 +242,7 @@ def parse_files(
             read = partial(read_file, path, name, settings, shared)
             entries, as_listed = _parse(path, file, read, alone, tell, tally)
             if as_listed:
-                (together if shared.memory else alone).write_bytes(_sealed(msgspec.msgpack.encode(entries)))
+                (together if shared.decided else alone).write_bytes(_sealed(msgspec.msgpack.encode(entries)))
         pieces += [Cached(entry, path, folder) for entry in entries]
     for stale in (name for key, names in held.items() if key not in keys for name in names):
         (folder / stale).unlink()

@@ -1,21 +1,17 @@
 """An experiment's settings, as `experiment.toml` and `--set` give them."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field
 
-from telemetry_assets.settings.base import Seconds, Section
+from telemetry_assets.settings.base import ANY_CASE, Names, Seconds, Section
 from telemetry_assets.settings.energy import EnergySettings
 from telemetry_assets.settings.fleet import FleetSettings
 from telemetry_assets.settings.input import InputSettings
 from telemetry_assets.settings.pods import PodSettings
 from telemetry_assets.settings.render import RenderSettings
 from telemetry_assets.settings.workloads import ClassifierSettings, ClusterSettings, ZeroSumSettings
-
-
-def _listed(value: Any) -> Any:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
 class Grid(Section):
@@ -26,7 +22,7 @@ class Grid(Section):
 
 
 class Filter(Section):
-    hosts: Annotated[tuple[str, ...], BeforeValidator(_listed)] = Field(
+    hosts: Names = Field(
         (), description="Keep only these hosts. `*` and `?` are wildcards. Series that name no host are kept."
     )
     start: datetime | None = Field(None, description="Keep readings from this time on.")
@@ -44,7 +40,7 @@ class MetricMapping(Section):
 class Settings(InputSettings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    trials: Literal["folders", "one"] = Field(
+    trials: Annotated[Literal["folders", "one"], ANY_CASE] = Field(
         "folders", description="Whether each sub-folder is a trial, or all are parts of one."
     )
     simulated: bool = Field(False, description="Marks the data as simulated wherever it appears.")
@@ -64,8 +60,3 @@ class Settings(InputSettings):
     clusters: ClusterSettings = ClusterSettings()
     pods: PodSettings = PodSettings()
     fleet: FleetSettings = FleetSettings()
-
-    @field_validator("trials", mode="before")
-    @classmethod
-    def _any_case(cls, value: Any) -> Any:
-        return value.strip().casefold() if isinstance(value, str) else value

@@ -37,5 +37,11 @@ def _known_zone(name: str) -> str:
     return zones[key]
 
 
+def _split_at_commas(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+ANY_CASE = BeforeValidator(lambda value: value.strip().casefold() if isinstance(value, str) else value)
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
 Seconds = Annotated[float, BeforeValidator(seconds), Field(gt=0)]
 TimeZone = Annotated[str, AfterValidator(_known_zone)]

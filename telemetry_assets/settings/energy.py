@@ -1,10 +1,10 @@
 """Settings of the energy analyses."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat
+from pydantic import AfterValidator, Field, PositiveFloat
 
-from telemetry_assets.settings.base import Seconds, Section
+from telemetry_assets.settings.base import Names, Seconds, Section
 from telemetry_assets.units import parse_unit
 
 
@@ -15,16 +15,13 @@ def _energy_unit(spelling: str) -> str:
     return spelling
 
 
-def _names(value: Any) -> Any:
-    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
-
-
 class EnergySettings(Section):
     interval_unit: Annotated[str, AfterValidator(_energy_unit)] | None = Field(
         None,
-        description="The unit of a transposed table of energy per interval. Unset: Wh, with a note.",
+        description="The unit of a transposed table of energy per interval. "
+        "Unset: Wh, kWh or J, if only one gives a plausible machine.",
     )
-    count: Annotated[tuple[str, ...], BeforeValidator(_names)] = Field(
+    count: Names = Field(
         (),
         description="The meters that add up to the total, by column, metric or domain. `*` is a wildcard. "
         "Unset: the outermost meters of each machine.",
@@ -41,7 +38,7 @@ class EnergySettings(Section):
         {}, description="An application's own energy figure, by job or trial, to check against the meters."
     )
     carbon_grams_per_kwh: float | None = Field(
-        None, ge=0, description="Grams of CO₂e a kWh, wherever no intensity series applies."
+        None, ge=0, description="Grams of CO₂e per kWh, wherever no intensity series applies."
     )
     price_per_kwh: float | None = Field(
         None, ge=0, description="The price of a kWh, wherever no price series applies."

@@ -2,20 +2,12 @@
 
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
+from pydantic import AfterValidator, ByteSize, Field
 
-from telemetry_assets.settings.base import Section, TimeZone
+from telemetry_assets.settings.base import ANY_CASE, Names, Section, TimeZone
 from telemetry_assets.units import parse_unit
-
-
-def _listed(value: Any) -> Any:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-
-
-def _lower(value: Any) -> Any:
-    return value.strip().casefold() if isinstance(value, str) else value
 
 
 def _known_unit(spelling: str) -> str:
@@ -24,9 +16,8 @@ def _known_unit(spelling: str) -> str:
     return spelling
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-DateOrder = Annotated[Literal["dmy", "mdy", "ymd"], BeforeValidator(_lower)]
-TimeUnit = Annotated[Literal["s", "ms", "us", "ns", "min", "h", "excel"], BeforeValidator(_lower)]
+DateOrder = Annotated[Literal["dmy", "mdy", "ymd"], ANY_CASE]
+TimeUnit = Annotated[Literal["s", "ms", "us", "ns", "min", "h", "excel"], ANY_CASE]
 
 
 class Limits(Section):

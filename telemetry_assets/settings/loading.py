@@ -1,4 +1,4 @@
-"""From what people type to validated settings, with messages that name the key and the cure."""
+"""From what people type to validated settings, with messages that name the key and the fix."""
 
 import difflib
 import re
@@ -8,52 +8,17 @@ from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from telemetry_assets.errors import UsageError
+from telemetry_assets.encoding import encoding_of
+from telemetry_assets.errors import UnreadableError, UsageError
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "„": '"', "‘": "'", "’": "'", "\u00a0": " ", "\u200b": ""})
-_ASSIGNMENT = re.compile(r"""^(\s*(?:"[^"]*"|[\w.\- ])+?)\s*[=:]\s*(.*?)\s*$""")
-_MOST_REPAIRS = 200
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
-
-
-def _repaired(line: str) -> str:
-    """Mend a line that a word processor restyled, or whose value lacks its quotes."""
-    if (plain := line.translate(_TYPOGRAPHY)) != line:
-        return plain
-    if not (match := _ASSIGNMENT.match(line)):
-        return line
-    key, value = match[1], re.sub(r"\s+#.*", "", match[2])
-    if value and not re.search(r"""["'\[\]{}\\]""", value) and isinstance(_value(value), str):
-        value = f'"{value}"'
-    return f"{key} = {value}"
-
 
 def parse_toml(content: bytes, where: str) -> dict[str, Any]:
-    lines = re.split(r"\r\n|\r|\n", _decode(content))
-    for _ in range(_MOST_REPAIRS):
-        try:
-            return tomllib.loads("\n".join(lines) + "\n")
-        except RecursionError:
-            break
-        except tomllib.TOMLDecodeError as error:
-            place = re.search(r"at line (\d+)", str(error))
-            index = int(place[1]) - 1 if place else len(lines) - 1
-            if (repaired := _repaired(lines[index])) == lines[index]:
-                raise UsageError(
-                    f'{where} is not valid TOML: {error}. Write settings as key = "value".'
-                ) from None
-            lines[index] = repaired
-    raise UsageError(f'{where} is not valid TOML. Write settings as key = "value".')
+    try:
+        return tomllib.loads(content.decode(encoding_of(content)).removeprefix("\ufeff"))
+    except (ValueError, RecursionError, UnreadableError) as error:
+        raise UsageError(f"{where} is not valid TOML: {str(error).rstrip('.')}.") from None
 
 
 def _value(spelling: str) -> Any:
@@ -119,7 +84,7 @@ def normalize_keys(model: type[BaseModel], given: Any) -> Any:
     return result
 
 
-def _complaint(model: type[BaseModel], error: Mapping[str, Any]) -> str:
+def _error_message(model: type[BaseModel], error: Mapping[str, Any]) -> str:
     key = ".".join(str(part) for part in error["loc"] if isinstance(part, str))
     if error["type"] != "extra_forbidden":
         return f"{key}: {error['msg'].removeprefix('Value error, ')}".removeprefix(": ").rstrip(".") + "."
@@ -136,5 +101,5 @@ def validated(model: type[Model], given: Mapping[str, Any], where: str) -> Model
         return model.model_validate(normalize_keys(model, given))
     except ValidationError as error:
         raise UsageError(
-            f"{where}: " + " ".join(_complaint(model, each) for each in error.errors())
+            f"{where}: " + " ".join(_error_message(model, each) for each in error.errors())
         ) from None

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
@@ -17,14 +16,12 @@ from telemetry_assets.errors import DamagedError, UsageError
 from telemetry_assets.settings import Settings
 from telemetry_assets.settings.loading import merged, normalize_keys, parse_toml, validated
 from telemetry_assets.storage import files
+from telemetry_assets.storage.extensions import ALL_EXTENSIONS
 from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.layout import RECORDS_FOLDER, TABLE_FILE, checked_name, safe_name
 
 SETTINGS_FILE = "experiment.toml"
 
-_EXTENSIONS = re.compile(
-    r"(\.(csv|tsv|txt|log|json|jsonl|ndjson|prom|om|parquet|xlsx|ya?ml|tar|tgz|zip|gz|zst))+$", re.I
-)
 _IN_TRANSIT = (".part", ".partial", ".crdownload", ".tmp", ".swp", "~")
 
 
@@ -52,7 +49,7 @@ class Input:
 
 
 def default_name(path: UPath | Path) -> str:
-    return safe_name(path.name if path.is_dir() else _EXTENSIONS.sub("", path.name))
+    return safe_name(path.name if path.is_dir() else ALL_EXTENSIONS.sub("", path.name))
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,14 @@ def test_pieces_give_what_the_whole_gives(monkeypatch, form, bound, size):
     assert pieces.values("power")[-1] == 1399
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+def test_an_accent_is_read_wherever_the_first_block_ends(monkeypatch, encoding):
+    content = "\n".join(["time,host,power", *ROWS, "1738329999,zürich,1", ""]).encode(encoding)
+    for size in range(len(content) - 24, len(content)):
+        monkeypatch.setattr(document, "HEAD_BYTES", size)
+        assert read(content).samples[-1]["labels"] == {"host": "zürich"}
+
+
 def test_a_workbook_keeps_row_numbers_and_every_digit():
     rows = [
         [],

@@ -212,6 +212,16 @@ def test_a_cut_json_array_gives_its_whole_records():
     assert (result.values(), result.checks) == ([1, 2], {"complete_input"})
 
 
+def test_a_json_array_cut_anywhere_gives_only_whole_records():
+    records = [f'{{"ts":{1738324800 + n},"tags":{{"host":"a]"}},"gap":NaN,"w":{n}.25}}' for n in range(3)]
+    text = f"[{', '.join(records)}]"
+    ends = [text.index(record) + len(record) for record in records]
+    for length in range(ends[0], len(text)):
+        result = read(text[:length])
+        assert result.values("w") == [0.25, 1.25, 2.25][: sum(end <= length for end in ends)]
+        assert result.checks == {"complete_input"}
+
+
 def test_the_public_wide_table_keeps_its_gaps():
     (parsed,) = read_file(UPath(support.public("emmy") / "job.csv.gz"), "job.csv.gz", Settings())
     assert (parsed.series.height, parsed.series["unit"][0], parsed.rejects.height, parsed.notes) == (

@@ -54,15 +54,22 @@ def test_a_cut_archive_gives_its_whole_rows_and_a_warning(pack):
     assert (result.checks, result.rejects) == ({"complete_input"}, [])
 
 
-def test_a_cut_zip_gives_what_lies_before_the_cut():
+def test_a_cut_zip_is_skipped_with_its_cause():
     packed = zipped({"a.csv": SMALL, "b.csv": TABLE})
     result = read(packed[: len(packed) // 2], "all.zip")
-    assert states(result) == {"all.zip/a.csv": "read", "all.zip/b.csv": "read", "all.zip": "skipped"}
-    assert (5000 < len(result.samples) < 20_000, result.checks, result.rejects) == (
-        True,
-        {"complete_input"},
-        [],
-    )
+    assert (states(result), "cut off" in result.reason) == ({"all.zip": "skipped"}, True)
+
+
+def test_a_cut_tar_gives_every_whole_row_before_the_cut():
+    packed = tarred({"a.csv": SMALL, "b.csv": TABLE})
+    result = read(packed[: packed.index(b"1738324900") + 5], "all.tar")
+    assert states(result) == {"all.tar/a.csv": "read", "all.tar/b.csv": "read", "all.tar": "skipped"}
+    assert (len(result.samples), result.checks, result.rejects) == (101, {"complete_input"}, [])
+
+
+def test_a_small_gzip_file_without_its_end_gives_nearly_all_rows():
+    result = read(gzip.compress(TABLE[: TABLE.index(b"1738324900")])[:-8])
+    assert (len(result.samples) >= 94, result.checks) == (True, {"complete_input"})
 
 
 def test_a_wrong_checksum_gives_no_rows():
@@ -73,7 +80,7 @@ def test_a_wrong_checksum_gives_no_rows():
 @pytest.mark.parametrize(
     "name", [".DS_Store", "a/.git/config", "README.txt", "LICENSE", "Thumbs.db", "~$book.xlsx", "a.csv~"]
 )
-def test_strays_are_ignored_whatever_they_hold(name):
+def test_system_files_and_backups_are_ignored_whatever_they_hold(name):
     assert read(SMALL, name).status == "ignored"
 
 

@@ -16,8 +16,8 @@ def read(content):
     [
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
-        "timezone = “Europe/Berlin”\n[grid]\nstep\u00a0= ‘30s’".encode("cp1252"),
-        b"timezone = Europe/Berlin  # local\ngrid.step: 30 seconds",
+        CLEAN.encode("utf-16-le"),
+        f"# Zürich, 20 °C\n{CLEAN}".encode("cp1252"),
         b'Time-Zone = " europe/berlin "\n[Grid]\nStep = 30',
     ],
 )
@@ -37,6 +37,8 @@ def test_settings_typed_by_hand_read_as_the_clean_ones(typed):
         (b"grid.step = -5", "grid.step"),
         (b'timezone = "Mars/Olympus"', "not a time zone"),
         (b'trials = "one"\n[grid\n', "line 2"),
+        (b"timezone = Europe/Berlin", "experiment.toml is not valid TOML.*line 1, column 12"),
+        ("\ntimezone = “UTC”".encode(), "experiment.toml is not valid TOML.*line 2, column 12"),
         (b"a = " + b"[" * 5000, "not valid TOML"),
     ],
 )

@@ -2,42 +2,39 @@
 
 import codecs
 import io
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import IO, Any, Literal
+from typing import IO, Literal
 
+from telemetry_assets.encoding import encoding_of
 from telemetry_assets.errors import UnreadableError
-from telemetry_assets.ingest.files import json_text
-from telemetry_assets.ingest.files.decoding import as_utf8, occurrences, wide_encoding, with_plain_line_ends
+from telemetry_assets.ingest.decisions import FileDecisions, FolderDecisions
+from telemetry_assets.ingest.files.text import normalized, occurrences, with_plain_line_ends
 from telemetry_assets.ingest.parsed import Note
 from telemetry_assets.settings import Settings
 from telemetry_assets.settings.input import FileSettings
+from telemetry_assets.storage.extensions import ALL_EXTENSIONS
 
 HEAD_BYTES = 65_536
 # Large enough to keep every core busy, and small enough that memory follows the piece and not the file.
 PIECE_BYTES = 32 * 2**20
 _PIECE_LINES = 2_000_000
 CUT_OFF = "The file ends in the middle of a record. Its whole records were read; copy it again for the rest."
-
-_EXTENSIONS = re.compile(
-    r"(\.(csv|tsv|psv|tab|txt|dat|log|json|jsonl|ndjson|prom|om|ya?ml|parquet|pq|xlsx|gz|zst|zstd|bz2|xz))+$",
-    re.IGNORECASE,
-)
+_NON_ASCII = bytes(range(128, 256))
 
 
 @dataclass
 class Folder:
-    """The files that lie together, each with a way to open it, and what their reader has learnt from them."""
+    """The files of one folder, each with a function that opens it."""
 
     files: dict[str, Callable[[], Iterable["Document"]]] = field(default_factory=dict)
-    memory: dict[Any, Any] = field(default_factory=dict)
+    decided: FolderDecisions = field(default_factory=FolderDecisions)
 
 
 @dataclass
 class Document:
-    """`cut` says that the packing around the file ended early. `memory` keeps decisions between pieces."""
+    """`cut` says that the archive or compression around the file ended early."""
 
     name: str
     stream: IO[bytes]
@@ -46,7 +43,7 @@ class Document:
     worksheet: bool = False
     folder: Folder = field(default_factory=Folder)
     notes: list[Note] = field(default_factory=list)
-    memory: dict[Any, Any] = field(default_factory=dict)
+    decided: FileDecisions = field(default_factory=FileDecisions)
     # True from the moment that `chunks` gives a last line which had no line end.
     unterminated: bool = False
 
@@ -54,11 +51,7 @@ class Document:
     def stem(self) -> str:
         """The file's name without folders and extensions."""
         base = self.name.rpartition("/")[2]
-        return _EXTENSIONS.sub("", base.rpartition("#")[2] if self.worksheet else base) or base
-
-    @property
-    def folder_memory(self) -> dict[Any, Any]:
-        return self.folder.memory
+        return ALL_EXTENSIONS.sub("", base.rpartition("#")[2] if self.worksheet else base) or base
 
     @cached_property
     def options(self) -> FileSettings:
@@ -73,9 +66,12 @@ class Document:
     @cached_property
     def head(self) -> str:
         """The first text, which may end in the middle of a line."""
-        encoding = wide_encoding(self.start)
-        start = self.start.decode(encoding, "replace").encode() if encoding else self.start
-        return as_utf8(with_plain_line_ends(start)).decode()
+        start = self.start.decode(self._first_encoding, "replace").encode()
+        return normalized(with_plain_line_ends(start)).decode()
+
+    @cached_property
+    def _first_encoding(self) -> str:
+        return _encoding_of_block(self.start)
 
     def note(self, check: Literal["complete_input", "clocks", "assumptions"], detail: str) -> None:
         if (note := Note(check, detail)) not in self.notes:
@@ -92,33 +88,29 @@ class Document:
             chunk, rest = with_plain_line_ends(block[:end]), block[end:]
             self._refuse_long_lines(chunk)
             self._refuse_long_lines(rest)
-            yield from map(self._terminated, _of_bounded_lines(as_utf8(chunk)))
+            yield from map(self._terminated, _of_bounded_lines(normalized(chunk)))
 
     def text(self) -> str:
         return b"".join(self.chunks()).decode()
 
     def data(self) -> bytes:
         """All the text as UTF-8, for formats whose lines may have any length."""
-        size = self.stream.seek(0, io.SEEK_END)
-        encoding = wide_encoding(self.start)
-        self.stream.seek(0)
-        stored = self.stream.read(size)
-        return as_utf8(stored.decode(encoding, "replace").encode() if encoding else stored)
-
-    def json(self) -> Any:
-        return json_text.decode(self.data(), self.settings.limits.nesting)
+        return normalized(b"".join(block for block, _ in self._blocks()))
 
     def _blocks(self) -> Iterator[tuple[bytes, bool]]:
-        """Each block, and whether it is the last. Most end with a line, which spares copying them."""
-        encoding = wide_encoding(self.start)
-        decoder = codecs.getincrementaldecoder(encoding)("replace") if encoding else None
+        """Each block as UTF-8, and whether it is the last. Most end with a line, which avoids a copy."""
+        encoding = self._first_encoding
+        decoder = codecs.getincrementaldecoder(encoding)("replace")
         position, size = 0, self.stream.seek(0, io.SEEK_END)
         while position < size:
             end = self.stream.seek(min(position + PIECE_BYTES, size))
             end += self.stream.read(min(HEAD_BYTES, size - end)).find(b"\n") + 1
             self.stream.seek(position)
             block, position = self.stream.read(end - position), end
-            yield decoder.decode(block).encode() if decoder else block, position == size
+            if encoding == "ascii" and not block.isascii():
+                encoding = _encoding_of_block(block)
+                decoder = codecs.getincrementaldecoder(encoding)("replace")
+            yield block if encoding == "ascii" else decoder.decode(block).encode(), position == size
 
     def _terminated(self, chunk: bytes) -> bytes:
         if chunk.endswith(b"\n"):
@@ -136,6 +128,12 @@ class Document:
                 raise UnreadableError(
                     f"A line is longer than {limit:,} bytes. If that is right, raise limits.line_bytes."
                 )
+
+
+def _encoding_of_block(block: bytes) -> str:
+    """A block may end inside a character, which no encoding allows, so its end is evened out first."""
+    block = block.rstrip(_NON_ASCII)
+    return encoding_of(block + b" " * (len(block) % 2))
 
 
 def _of_bounded_lines(chunk: bytes) -> Iterator[bytes]:

@@ -1,7 +1,9 @@
-"""Files that lie among telemetry without being any. One that may hold readings is never passed over quietly."""
+"""Files that are not telemetry. One that may hold readings is skipped with a warning, never ignored."""
 
 import re
 from typing import Literal, NamedTuple
+
+from telemetry_assets.storage.extensions import DATA_EXTENSION
 
 _SYSTEM = re.compile(
     r"__macosx|__pycache__|thumbs\.db|desktop\.ini|icon\r|_success|\$recycle\.bin|\..*|~\$.*"
@@ -17,7 +19,6 @@ _OTHER_MATTER = re.compile(
     r"|(.*[ _-])?(notes?|todo|about|description)([ _-][^.]*)?(\.txt)?"
     r"|(licen[sc]e|copying)[._-](mit|apache|bsd|[al]?gpl|lesser|cc)[\w.-]*"
 )
-_DATA = re.compile(r"\.(csv|tsv|jsonl?|ndjson|prom|parquet|xlsx)(\.(gz|zst|bz2|xz))?$")
 
 
 class Left(NamedTuple):
@@ -28,7 +29,7 @@ class Left(NamedTuple):
     reason: str
 
 
-def stray(name: str, path: str) -> Left | None:
+def excluded_by_name(name: str, path: str) -> Left | None:
     """A file that is left unopened, going by its `path` in its folder or archive."""
     *_, base = parts = path.casefold().split("/")
     if any(_SYSTEM.fullmatch(part) for part in parts):
@@ -38,13 +39,13 @@ def stray(name: str, path: str) -> Left | None:
     if unfinished := _UNFINISHED.fullmatch(base):
         reason = "It is an unfinished download or copy. Finish it, or delete it."
         return unread(name, reason, unfinished[1])
-    if _ABOUT.fullmatch(base) and not _DATA.search(base):
+    if _ABOUT.fullmatch(base) and not DATA_EXTENSION.search(base):
         return Left(name, "ignored", "Documentation, not telemetry.")
     return None
 
 
 def unread(name: str, reason: str, named_like: str | None = None) -> Left:
-    """A file that could not be read, which is a loss unless its name says that it is no telemetry."""
+    """A file that could not be read, which is a loss unless its name says that it is not telemetry."""
     if is_other_matter(named_like or name):
         return Left(name, "ignored", "Not telemetry.")
     return Left(name, "skipped", reason)
@@ -53,4 +54,4 @@ def unread(name: str, reason: str, named_like: str | None = None) -> Left:
 def is_other_matter(path: str) -> bool:
     """Whether a file is named like a note, a script or a picture."""
     base = re.split(r"/|\.xlsx#", path.casefold())[-1]
-    return bool(_OTHER_MATTER.fullmatch(base) or _ABOUT.fullmatch(base)) and not _DATA.search(base)
+    return bool(_OTHER_MATTER.fullmatch(base) or _ABOUT.fullmatch(base)) and not DATA_EXTENSION.search(base)

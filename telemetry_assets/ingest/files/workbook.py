@@ -1,8 +1,10 @@
-"""Turns each worksheet of an .xlsx file into delimited text, a row a line, so that it is read like CSV."""
+"""Turns each worksheet of an .xlsx file into delimited text, one line per row, so that it is read like CSV."""
 
 import io
+import lzma
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 
 import fastexcel
@@ -10,7 +12,6 @@ import polars as pl
 
 from telemetry_assets.errors import UnreadableError
 from telemetry_assets.ingest.files.document import Document
-from telemetry_assets.ingest.files.packing import DAMAGE
 
 _COLUMN, _ROW = re.compile(rb' r="([A-Z]{1,7})\d'), re.compile(rb' r="[A-Z]*(\d{1,12})"')
 _DAMAGED = "The workbook is damaged. Save it again, as .xlsx or CSV."
@@ -23,7 +24,16 @@ def worksheets(document: Document, archive: zipfile.ZipFile) -> Iterator[Documen
         document.stream.seek(0)
         book = fastexcel.read_excel(document.stream.read())
         texts = {name: text for name in book.sheet_names if (text := _as_csv(book, name))}
-    except (fastexcel.FastExcelError, *DAMAGE, RuntimeError, EOFError, ValueError) as error:
+    except (
+        fastexcel.FastExcelError,
+        zipfile.BadZipFile,
+        zlib.error,
+        lzma.LZMAError,
+        OSError,
+        RuntimeError,
+        EOFError,
+        ValueError,
+    ) as error:
         raise UnreadableError(_DAMAGED) from error
     if not texts:
         raise UnreadableError("The workbook is empty.")

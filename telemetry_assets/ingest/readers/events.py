@@ -79,10 +79,10 @@ def _guess(sheet: Sheet, found: dict[str, Header | None]) -> None:
 
     def take(role: str, setting: str, header: Header) -> None:
         found[role] = header
-        cure = f"Set table.{setting} in experiment.toml to confirm it"
+        fix = f"Set table.{setting} in experiment.toml to confirm it"
         other = ", or table.entity if it names the machine" if role != "host" and not found["host"] else ""
         what = "host" if role == "host" else setting
-        sheet.document.note("assumptions", f'Column "{header.name}" is read as the {what}. {cure}{other}.')
+        sheet.document.note("assumptions", f'Column "{header.name}" is read as the {what}. {fix}{other}.')
 
     def unpaired(*further: Header) -> int:
         key = [found[role] for role in ("host", "job", "task", "name")]
@@ -137,16 +137,14 @@ def _could_be(role: str, sheet: Sheet, header: Header) -> bool:
 
 
 def _read(sheet: Sheet) -> Parsed:
-    if "event columns" not in sheet.memory:
-        sheet.memory["event columns"] = _columns(sheet)
-    columns = sheet.memory["event columns"]
+    columns = sheet.decided.event_columns = sheet.decided.event_columns or _columns(sheet)
+    time, edge = columns["time"], columns["edge"]
+    assert time and edge
     cells = {
-        role: sheet.label(columns[role]) if columns[role] else None
+        role: sheet.label(header) if (header := columns[role]) else None
         for role in ("host", "job", "task", "name")
     }
-    events = pl.DataFrame(
-        {"time": sheet.times(columns["time"]), "edge": _edges(sheet, columns["edge"])}
-    ).select(
+    events = pl.DataFrame({"time": sheet.times(time), "edge": _edges(sheet, edge)}).select(
         "time",
         host=pl.lit(cells["host"], pl.String).fill_null(UNKNOWN),
         job=pl.lit(cells["job"], pl.String),

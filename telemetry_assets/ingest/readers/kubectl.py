@@ -1,6 +1,5 @@
 """Saved output of `kubectl get ... -o json` or `-o yaml`: one object, a list, or several of either."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -11,15 +10,13 @@ import yaml
 
 from telemetry_assets.errors import UnreadableError
 from telemetry_assets.ingest.files.document import Document
-from telemetry_assets.ingest.files.json_text import refuse_deep, starts_like_json
+from telemetry_assets.ingest.files.json_text import starts_like_json, too_deep, whole_items, whole_values
 from telemetry_assets.ingest.parsed import RECORDS, REJECTS, Parsed
 from telemetry_assets.ingest.readers.kubernetes_objects import reduce_object
 from telemetry_assets.ingest.readers.reader import TextReader
 
 _API_VERSION = re.compile(r"""(?:^[ -]*|[{,]\s*)"?apiVersion"?\s*:\s*["']?(?:v1\b|kueue\.x-k8s\.io/)""", re.M)
 _OURS = re.compile(r"""kueue\.x-k8s\.io/v1|"?kind"?\s*:\s*["']?(?:Node|NodeList|List)\b""")
-_ITEMS = re.compile(r'\[|.*?"items"\s*:\s*\[', re.S)
-_BETWEEN = re.compile(r"[\s,]*")
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # kubectl writes no aliases. A few serve hand-written files, and many could stand for a huge document.
 _MAX_ALIASES = 100
@@ -30,26 +27,11 @@ def _accepts(document: Document) -> bool:
     return bool(_API_VERSION.search(document.head) and _OURS.search(document.head))
 
 
-def _json_values(text: str, position: int = 0) -> tuple[list[Any], int]:
-    """The whole values that follow one another from a position on, and where they end."""
-    values: list[Any] = []
-    decoder = json.JSONDecoder()
-    while True:
-        position = between.end() if (between := _BETWEEN.match(text, position)) else position
-        try:
-            value, position = decoder.raw_decode(text, position)
-        except ValueError:
-            return values, position
-        values.append(value)
-
-
 def _json_documents(document: Document) -> list[Any]:
-    text = document.text()
-    refuse_deep(text.encode(), document.settings.limits.nesting)
-    values, end = _json_values(text, min(place for place in (text.find("{"), text.find("[")) if place >= 0))
-    if text[end:].strip("` \n"):
-        items = _ITEMS.match(text, end)
-        values += _json_values(text, items.end())[0] if items else []
+    limit = document.settings.limits.nesting
+    values, unfinished = whole_values(document.data().decode(), limit)
+    if unfinished is not None:
+        values += whole_items(unfinished, r'\A\[|"items"\s*:\s*\[', limit)
         document.note("complete_input", _CUT)
     return values
 
@@ -60,9 +42,7 @@ def _load_yaml(text: str, document: Document) -> Any:
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         aliases += isinstance(event, yaml.AliasEvent)
         if depth > document.settings.limits.nesting:
-            raise UnreadableError(
-                "It is nested deeper than limits.nesting allows. Raise that if it is sound."
-            )
+            raise too_deep(document.settings.limits.nesting)
         if aliases > _MAX_ALIASES:
             raise UnreadableError(f"It has over {_MAX_ALIASES} YAML aliases. Save it again with kubectl.")
     return yaml.load(text, _YAML_LOADER)

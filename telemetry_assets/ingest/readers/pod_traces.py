@@ -1,4 +1,4 @@
-"""Pod traces: a folder a trial, holding a `timestamp,value,<labels>` file for each metric.
+"""Pod traces: one folder per trial, holding a `timestamp,value,<labels>` file for each metric.
 
 The file's name gives the workload, the replica count and the metric. The catalogue knows what each metric is.
 """
@@ -60,15 +60,15 @@ def _is_label(column: str) -> bool:
 
 def _gpu_host(sheet: Sheet) -> str | None:
     """The one host that the folder's GPU files name, if there is just one."""
-    memory = sheet.document.folder_memory
-    if TRACE_FORMAT not in memory:
+    decided = sheet.document.folder.decided
+    if decided.gpu_hosts is None:
         hosts: set[str] = set()
         for other in sheet.neighbours():
             named, column = _named(other.document), other.find(*ROLES["host"])
             if named and named["metric"].lower().startswith("gpu_") and column:
                 hosts.update(other.label(column).drop_nulls().unique())
-        memory[TRACE_FORMAT] = hosts.pop() if len(hosts) == 1 else None
-    return memory[TRACE_FORMAT]
+        decided.gpu_hosts = hosts
+    return min(decided.gpu_hosts) if len(decided.gpu_hosts) == 1 else None
 
 
 def _read_trace(sheet: Sheet) -> Parsed:

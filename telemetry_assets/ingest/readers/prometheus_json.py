@@ -13,10 +13,11 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 import polars as pl
+from pydantic_core import from_json
 
 from telemetry_assets.errors import UnreadableError
 from telemetry_assets.ingest.files import json_text
-from telemetry_assets.ingest.files.document import CUT_OFF, HEAD_BYTES, Document
+from telemetry_assets.ingest.files.document import CUT_OFF, Document
 from telemetry_assets.ingest.parsed import REJECTS, Parsed
 from telemetry_assets.ingest.readers.reader import TextReader
 from telemetry_assets.ingest.tabular.selectors import parse_selector
@@ -39,6 +40,7 @@ _ONE_A_LINE = bytes.maketrans(b"]", b"\n")
 _PAIRS = {"before": pl.String, "time": pl.Float64, "value": pl.Float64}
 _ABSENT = msgspec.Raw(b"null")
 _LATEST_SECONDS = 5e9
+_REPLY_DEPTH, _SERIES_DEPTH = 6, 2
 
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
@@ -87,22 +89,16 @@ def _read(document: Document) -> Iterator[Parsed]:
 
 def _all_series(document: Document) -> list[_Series]:
     data, limit = document.data(), document.settings.limits.nesting
-    json_text.refuse_deep(data[:HEAD_BYTES], limit)
     title = name_from_file(document)
     with suppress(msgspec.DecodeError, RecursionError):
         reply = msgspec.json.decode(data, type=_CleanReply | list[dict[str, msgspec.Raw]])
         result = reply if isinstance(reply, list) else reply.data.result
-        if all(map(_is_series, result)):
+        if limit >= _REPLY_DEPTH and all(map(_is_series, result)):
             return [_series(fields, title, document) for fields in result]
     try:
-        whole = [msgspec.json.decode(data, type=msgspec.Raw)]
-    except (msgspec.DecodeError, RecursionError):
-        texts, cut = json_text.documents(data, limit)
-        if cut and not texts:
-            raise UnreadableError("The file is cut off before its first sample. Copy it again.") from None
-        if cut:
-            document.note("complete_input", CUT_OFF)
-        whole = [_strict(text, limit) for text in texts]
+        whole = msgspec.json.Decoder(msgspec.Raw).decode_lines(data)
+    except msgspec.DecodeError:
+        whole = [msgspec.Raw(msgspec.json.encode(value)) for value in _lenient_values(data, document)]
     found: list[_Series] = []
     errors: list[str] = []
     for node in whole:
@@ -116,15 +112,21 @@ def _all_series(document: Document) -> list[_Series]:
     return found
 
 
-def _strict(text: bytes, limit: int) -> msgspec.Raw:
-    try:
-        return msgspec.json.decode(text, type=msgspec.Raw)
-    except msgspec.DecodeError:
-        return msgspec.Raw(msgspec.json.encode(json_text.decode(text, limit)))
+def _lenient_values(data: bytes, document: Document) -> list[Any]:
+    """Slower, but it takes comments, NaN and a file that is cut off."""
+    values, unfinished = json_text.whole_values(data.decode(), document.settings.limits.nesting)
+    if unfinished:
+        with suppress(ValueError):
+            values.append(from_json(unfinished, allow_partial=True))
+    if unfinished is not None:
+        if not values:
+            raise UnreadableError("The file is cut off before its first sample. Copy it again.")
+        document.note("complete_input", CUT_OFF)
+    return values
 
 
 def _value(node: msgspec.Raw) -> Any:
-    return json_text.loads(bytes(node))
+    return json.loads(bytes(node))
 
 
 def _walk(
@@ -141,6 +143,8 @@ def _walk(
         return
     fields = _OBJECT.decode(node)
     if _is_series(fields):
+        if depth + _SERIES_DEPTH > limit:
+            raise json_text.too_deep(limit)
         yield _series(fields, name, document)
         return
     if "status" in fields and _value(fields["status"]) == "error":

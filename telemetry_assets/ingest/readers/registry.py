@@ -13,9 +13,8 @@ import polars as pl
 from upath import UPath
 
 from telemetry_assets.errors import UnreadableError
-from telemetry_assets.ingest.files.decoding import is_binary
 from telemetry_assets.ingest.files.document import CUT_OFF, Document, Folder
-from telemetry_assets.ingest.files.ignored_files import Left, is_other_matter, stray, unread
+from telemetry_assets.ingest.files.ignored_files import Left, excluded_by_name, is_other_matter, unread
 from telemetry_assets.ingest.files.json_text import starts_like_json
 from telemetry_assets.ingest.files.unpack import documents, only_documents, settings_member
 from telemetry_assets.ingest.parsed import Note, Parsed
@@ -27,21 +26,12 @@ from telemetry_assets.ingest.tabular.series import TooManySeriesError
 from telemetry_assets.ingest.tabular.sheet import Sheet
 from telemetry_assets.ingest.tabular.typed_tables import json_sheets, parquet_sheets
 from telemetry_assets.settings import Settings
+from telemetry_assets.storage.extensions import ARCHIVE_EXTENSION
 
 # Each exports `READERS`. Text readers are asked before table readers, in this order. The last takes any table.
 _MODULES = (
-    "zerosum",
-    "pod_traces",
-    "transposed_tables",
-    "job_tables",
-    "kubectl",
-    "prometheus_json",
-    "prometheus_text",
-    "terascope",
-    "events",
-    "nvidia_smi",
-    "grafana",
-    "tables",
+    *("zerosum", "pod_traces", "transposed_tables", "job_tables", "kubectl", "prometheus_json"),
+    *("prometheus_text", "terascope", "events", "nvidia_smi", "grafana", "tables"),
 )
 
 READERS: tuple[Reader, ...] = tuple(
@@ -49,6 +39,8 @@ READERS: tuple[Reader, ...] = tuple(
 )
 
 READER_FAULT = "The reader met something that it does not expect"
+_BINARY = "It is a binary file in a format that we do not read."
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _OTHER_FORMATS = (
     (rb"\xd0\xcf\x11\xe0", "It is an old or password-protected Excel file. Save it as .xlsx or CSV."),
     (rb"7z\xbc\xaf|Rar!|\x04\x22\x4d\x18", "It is packed in a way that we do not read. Unpack it first."),
@@ -91,7 +83,7 @@ def _read_documents(opened: Iterator[Document | Left]) -> Iterator[Parsed]:
 def open_file(
     path: UPath, name: str, settings: Settings, folder: Folder | None = None
 ) -> Iterator[Document | Left]:
-    if left := stray(name, name):
+    if left := excluded_by_name(name, name):
         yield left
         return
     try:
@@ -105,7 +97,7 @@ def open_file(
 
 def settings_inside(path: UPath, name: str) -> bytes | None:
     """The settings of an experiment that is one archive, where it holds any."""
-    if not re.search(r"\.(zip|tgz|tar(\.\w+)?)$", name, re.IGNORECASE) or not path.is_file():
+    if not ARCHIVE_EXTENSION.search(name) or not path.is_file():
         return None
     with path.open("rb") as stream:
         return settings_member(Document(name, stream, Settings.model_validate({})))
@@ -160,6 +152,8 @@ def _begin(document: Document) -> tuple[Reader, Iterator[Parsed]]:
 def _table_of(document: Document) -> tuple[TableReader, Iterator[Sheet]]:
     sheets = _sheets(document, multiline=True)
     first = next(sheets, None)
+    if first is None and b"\0" in document.start and "\n" not in document.head:
+        raise UnreadableError(_BINARY)
     if first is None:
         raise UnreadableError(
             "It is neither Prometheus data nor a table with a header and commas, semicolons, tabs or pipes."
@@ -172,7 +166,7 @@ def _table_of(document: Document) -> tuple[TableReader, Iterator[Sheet]]:
 
 
 def _from(sheet: Sheet | None, further: Iterator[Sheet]) -> Iterator[Sheet]:
-    """Unlike `chain`, this lets go of the first piece once it is read."""
+    """Unlike `chain`, this releases the first piece once it is read."""
     while sheet is not None:
         yield sheet
         sheet = next(further, None)
@@ -201,8 +195,9 @@ def _refuse_other_formats(document: Document) -> None:
             raise UnreadableError(reason)
     if not document.head.strip() and not any(chunk.strip() for chunk in document.chunks()):
         raise UnreadableError("The file is empty.")
-    if is_binary(document.head):
-        raise UnreadableError("It is a binary file in a format that we do not read.")
+    start = document.head[:1024].rstrip("\0") or document.head[:1024]
+    if len(_CONTROL.findall(start)) > len(start) / 20:
+        raise UnreadableError(_BINARY)
 
 
 def _refuse_rowless(sheet: Sheet) -> None:

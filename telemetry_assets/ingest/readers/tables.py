@@ -1,4 +1,4 @@
-"""Any table of readings, long (a value a row) or wide (a metric a column)."""
+"""Any table of readings, long (one value per row) or wide (one column per metric)."""
 
 import re
 from collections import Counter, defaultdict
@@ -62,13 +62,18 @@ def read_table(
         raise UnreadableError(
             "The table has no header row. Add one, or list its column names as table.header in experiment.toml."
         )
+    first_piece = sheet.decided.roles is None
     roles = find_roles(sheet, labels, ignore, long_name=name is not None)
     if not roles.value and not roles.values:
         raise UnreadableError(
             f"None of its columns ({listing([header.name[:40] for header in sheet.headers], 6)}) holds readings. "
             "If one does, list it in table.values in experiment.toml."
         )
-    host = _host_column(sheet, roles, guess=name is None and not (fixed_labels or {}).keys() - {"panel"})
+    if first_piece:
+        may_guess = name is None and not (fixed_labels or {}).keys() - {"panel"}
+        stated = sheet.find(sheet.document.options.entity)
+        sheet.decided.host_column = stated or (_guess_host(sheet, roles) if may_guess else None)
+    host = sheet.decided.host_column
     for header in roles.labels:
         if header.key in _HOST_KEYS or header == host:
             sheet = sheet.without_totals(header)
@@ -83,14 +88,6 @@ def read_table(
     if roles.value:
         columns.insert(0, _long_column(sheet, roles, roles.value, title))
     return readings(sheet, times, label_cells, columns)
-
-
-def _host_column(sheet: Sheet, roles: Roles, guess: bool) -> Header | None:
-    """The column that names the machine under a name which would not say so."""
-    if "host column" not in sheet.memory:
-        stated = sheet.find(sheet.document.options.entity)
-        sheet.memory["host column"] = stated or (_guess_host(sheet, roles) if guess else None)
-    return sheet.memory["host column"]
 
 
 def _labels(sheet: Sheet, roles: Roles, host: Header | None) -> dict[str, pl.Series]:
@@ -134,7 +131,7 @@ def _set_unit(sheet: Sheet, name: str) -> str | None:
 
 
 def _implied_unit(sheet: Sheet, name: str) -> str | None:
-    """A name's suffix is a weaker word than the `metrics` setting, which is applied later."""
+    """The `metrics` setting, which is applied later, overrides a name's suffix."""
     told = any(
         key_of(column) == key_of(name) and mapping.unit for column, mapping in sheet.settings.metrics.items()
     )
@@ -184,11 +181,11 @@ def _long_column(sheet: Sheet, roles: Roles, value: Header, title: str) -> Colum
     for metric, seen in spellings.items():
         bare[metric], in_name = split_unit(metric)
         known = _set_unit(sheet, bare[metric]) or set_unit or in_name or value.unit
-        known = known or sheet.memory.get(("metric unit", metric))
+        known = known or sheet.decided.metric_units.get(metric)
         unit, own = common_unit(seen, known)
         if roles.unit and not any(map(parse_unit, seen)):
             own = dict.fromkeys(seen, 1.0)
-        sheet.memory["metric unit", metric] = unit
+        sheet.decided.metric_units[metric] = unit
         units[metric] = unit or _implied_unit(sheet, bare[metric])
         factors |= {f"{metric}{_APART}{spelling}": factor for spelling, factor in own.items()}
     if written is not None:

@@ -1,4 +1,4 @@
-"""Energy per interval with a row a machine and a column a time: `machine,1700000000,1700003600,...`."""
+"""Energy per interval with one row per machine and one column per time: `machine,1700000000,1700003600,...`."""
 
 import numpy as np
 import polars as pl
@@ -21,11 +21,10 @@ from telemetry_assets.units import parse_unit
 from telemetry_assets.words import amount
 
 _MIN_TIMES = 3
-_ASSUMED = "assumed unit"
 _JOULES = {"Wh": 3600, "kWh": 3.6e6, "J": 1}
 # From a board computer to a rack-sized GPU server.
 _MIN_MACHINE_WATTS, _MAX_MACHINE_WATTS = 2, 20_000
-_CURE = 'Set energy.interval_unit in experiment.toml, or head the first column like "machine [kWh]" or "machine [W]".'
+_FIX = 'Set energy.interval_unit in experiment.toml, or head the first column like "machine [kWh]" or "machine [W]".'
 _MACHINE_COLUMNS = frozenset(
     map(key_of, (*ROLES["host"], "machine name", "machine id", "machines", "hosts", "nodes"))
 )
@@ -49,19 +48,19 @@ def _only_plausible_unit(means: np.ndarray, step: int | None, document: Document
     if not len(means):
         return None
     if step is None:
-        raise UnreadableError(f"It states no unit. {_CURE}")
+        raise UnreadableError(f"It states no unit. {_FIX}")
     watts = {unit: float(np.median(means)) * joules * 1e6 / step for unit, joules in _JOULES.items()}
     plausible = [unit for unit, draw in watts.items() if _MIN_MACHINE_WATTS <= draw <= _MAX_MACHINE_WATTS]
     draws = " or ".join(f"{amount(watts[unit], 'W')} in {unit}" for unit in plausible or watts)
     if len(plausible) != 1:
-        raise UnreadableError(f"It states no unit, and a typical machine would draw {draws}. {_CURE}")
+        raise UnreadableError(f"It states no unit, and a typical machine would draw {draws}. {_FIX}")
     (unit,) = plausible
     document.note(
         "assumptions",
         f"It states no unit and is read as {unit}, the only one of Wh, kWh and J that gives a plausible machine: "
-        f"a typical one draws {amount(watts[unit], 'W')}. {_CURE}",
+        f"a typical one draws {amount(watts[unit], 'W')}. {_FIX}",
     )
-    document.memory[_ASSUMED] = unit
+    document.decided.energy_unit = unit
     return unit
 
 
@@ -75,7 +74,9 @@ def _read(sheet: Sheet) -> Parsed:
     columns = [header for header in sheet.headers if looks_like_time(header.text)]
     for header in sheet.headers:
         if header is not machine and not looks_like_time(header.text) and sheet.text(header).count():
-            sheet.document.note("complete_input", f'Column "{header.text[:80]}" is no time, and is left out.')
+            sheet.document.note(
+                "complete_input", f'Column "{header.text[:80]}" is not a time, and is left out.'
+            )
     times = parse_times(pl.Series("header", [header.text for header in columns]), sheet.document)
     if times.has_nulls():
         raise UnreadableError(
@@ -110,7 +111,7 @@ def _read(sheet: Sheet) -> Parsed:
     steps = np.sort(np.diff(np.unique(times.to_physical().to_numpy())))
     step = int(steps[(len(steps) - 1) // 2]) if len(steps) else None
     told = next((own.unit for key, own in sheet.settings.metrics.items() if folded(key) == name), None)
-    unit = unit or sheet.settings.energy.interval_unit or told or sheet.document.memory.get(_ASSUMED)
+    unit = unit or sheet.settings.energy.interval_unit or told or sheet.decided.energy_unit
     if not unit and filled.any():
         means = np.bincount(series, values.to_numpy()[filled]) / np.bincount(series)
         unit = _only_plausible_unit(means[means > 0], step, sheet.document)

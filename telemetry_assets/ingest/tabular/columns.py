@@ -113,9 +113,7 @@ def _is_a_time(sheet: Sheet, header: Header) -> bool:
 
 def find_roles(sheet: Sheet, labels: Sequence[str], ignore: Sequence[str], long_name: bool) -> Roles:
     """Roles are decided on a table's first piece and kept. A column that is empty there waits for a later one."""
-    if Roles not in sheet.memory:
-        sheet.memory[Roles] = _stated_roles(sheet, labels, ignore, long_name)
-    roles: Roles = sheet.memory[Roles]
+    roles = sheet.decided.roles = sheet.decided.roles or _stated_roles(sheet, labels, ignore, long_name)
     placed = roles.placed()
     texts, integers = [], []
     for header in (header for header in sheet.headers if header not in placed):

@@ -12,8 +12,8 @@ import polars as pl
 
 from telemetry_assets import words
 from telemetry_assets.errors import UnreadableError
-from telemetry_assets.ingest.files.decoding import occurrences
 from telemetry_assets.ingest.files.document import CUT_OFF, Document
+from telemetry_assets.ingest.files.text import occurrences
 from telemetry_assets.ingest.tabular.headers import headers_of, key_of
 from telemetry_assets.ingest.tabular.layout import COMMENT, Layout, find_layout, is_value
 from telemetry_assets.ingest.tabular.sheet import BROKEN, LINE, Sheet, refuse_wide
@@ -21,7 +21,7 @@ from telemetry_assets.ingest.tabular.sheet import BROKEN, LINE, Sheet, refuse_wi
 _LAYOUT_BYTES = 2**20
 _LAYOUT_LINES = 2000
 _MAX_LINES_IN_A_CELL = 100
-_FURNITURE = re.compile(r"\s*(#|//|[-=:+ ]*$)")
+_COMMENT_OR_RULE = re.compile(r"\s*(#|//|[-=:+ ]*$)")
 # Past this many broken lines a text has stray quotes, and searching for the end of each would take long.
 _MAX_BROKEN_TO_JOIN = 1000
 _CUT_REASON = "The file ends in the middle of this row."
@@ -43,7 +43,7 @@ def delimited_sheets(document: Document, multiline: bool = True) -> Iterator[She
         if cells is None:
             cells, broken = _irregular(chunk, line, layout, multiline)
         line += count
-        cells = _without_furniture(cells, layout)
+        cells = _drop_non_data_rows(cells, layout)
         if document.unterminated and not (chunk.endswith(b'"\n') and broken.is_empty()):
             cells, broken = _without_cut_row(document, cells, broken, line - 1)
         if headers[0].column == "0" and not headers[0].text and _numbers_the_rows(cells):
@@ -65,12 +65,12 @@ def lines_of(chunk: bytes, first_line: int) -> pl.DataFrame:
 
 
 def _layout_of(document: Document, first: bytes) -> Layout | None:
-    if Layout not in document.memory:
+    if document.decided.layout is None:
         end = max(first.rfind(b"\n", 0, _LAYOUT_BYTES) + 1, _after_lines(first, 30))
         lines = [line.decode() for line in first[:end].split(b"\n", _LAYOUT_LINES)[:-1]]
         refuse_wide(max((line.count(mark) for line in lines[:30] for mark in ",;\t|"), default=0), document)
-        document.memory[Layout] = find_layout(lines, document.options.header)
-    return document.memory[Layout]
+        document.decided.layout = find_layout(lines, document.options.header)
+    return document.decided.layout
 
 
 def _after_lines(chunk: bytes, count: int) -> int:
@@ -145,9 +145,9 @@ def _irregular(
         .when((separators == width - 2) & pl.lit(not layout.names[-1]))
         .then(text + layout.separator)
         .otherwise(text)
-        .alias("mended")
+        .alias("fixed")
     )
-    lines = lines.select(LINE, text=pl.col("mended"), written=text).with_columns(regular=regular)
+    lines = lines.select(LINE, text=pl.col("fixed"), written=text).with_columns(regular=regular)
     good = lines.filter("regular")
     cells = _read((good["text"].str.join("\n")[0] + "\n").encode() if good.height else b"", layout)
     cells = cells.hstack([good[LINE]])
@@ -155,8 +155,8 @@ def _irregular(
     if odd.is_empty():
         return cells, BROKEN.to_frame()
     rows, broken = _one_by_one(lines, odd, layout, multiline)
-    mended = pl.DataFrame(rows, schema=cells.schema, orient="row")
-    return pl.concat([cells, mended]).sort(LINE), pl.DataFrame(broken, schema=BROKEN, orient="row")
+    fixed = pl.DataFrame(rows, schema=cells.schema, orient="row")
+    return pl.concat([cells, fixed]).sort(LINE), pl.DataFrame(broken, schema=BROKEN, orient="row")
 
 
 def _one_by_one(
@@ -210,7 +210,7 @@ def _continued(lines: pl.DataFrame, index: int, layout: Layout) -> tuple[list[st
     return None, 0
 
 
-def _without_furniture(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+def _drop_non_data_rows(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """Drop blank rows, comments, rules and repeats of the lines above the first row."""
     place = next((index for index, name in enumerate(layout.names) if name), 0)
     titles = [line.split(layout.separator)[0].strip('" ') for line in layout.preamble[:20]]
@@ -223,7 +223,7 @@ def _without_furniture(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     suspect = [
         spelling
         for spelling in spellings.to_list()
-        if spelling.strip().casefold() in known or _FURNITURE.match(spelling)
+        if spelling.strip().casefold() in known or _COMMENT_OR_RULE.match(spelling)
     ]
     if not suspect and not first.has_nulls():
         return cells

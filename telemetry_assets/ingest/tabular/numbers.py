@@ -206,8 +206,8 @@ def _decimal_mark(
     if mark := document.options.decimal_mark:
         return mark
     if shown := _shown_marks(parts):
-        return document.memory.setdefault(("mark", column), max(".,", key=shown.__getitem__))
-    if mark := document.memory.get(("mark", column)):
+        return document.decided.column_marks.setdefault(column, max(".,", key=shown.__getitem__))
+    if mark := document.decided.column_marks.get(column):
         return mark
     unclear = parts.filter("point", "comma", pl.col("digits").str.contains("[.,]"))["cell"]
     commas = unclear.filter(unclear.str.contains(",", literal=True))
@@ -216,16 +216,16 @@ def _decimal_mark(
     elsewhere = marks() if marks else set()
     if len(elsewhere) == 1:
         return next(iter(elsewhere))
-    cure = 'Set decimal_mark = "." or "," in experiment.toml.'
+    fix = 'Set decimal_mark = "." or "," in experiment.toml.'
     if not commas.is_empty():
         raise UnreadableError(
-            f'In column "{column}", the comma of "{commas[0]}" could mark decimals or thousands. {cure}'
+            f'In column "{column}", the comma of "{commas[0]}" could mark decimals or thousands. {fix}'
         )
     if elsewhere:
         raise UnreadableError(
-            f'In column "{column}", the point of "{unclear[0]}" could mark decimals or thousands. {cure}'
+            f'In column "{column}", the point of "{unclear[0]}" could mark decimals or thousands. {fix}'
         )
     document.note(
-        "assumptions", f'Points, as in "{unclear[0]}", are read as decimal marks, not thousands. {cure}'
+        "assumptions", f'Points, as in "{unclear[0]}", are read as decimal marks, not thousands. {fix}'
     )
     return "."

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from telemetry_assets.errors import UnreadableError
+from telemetry_assets.ingest.decisions import FileDecisions
 from telemetry_assets.ingest.files.document import Document
 from telemetry_assets.ingest.parsed import REJECTS
 from telemetry_assets.ingest.tabular.headers import Header, key_of, split_unit, words_of
@@ -55,8 +56,8 @@ class Sheet:
         return self.document.settings
 
     @property
-    def memory(self) -> dict[Any, Any]:
-        return self.document.memory
+    def decided(self) -> FileDecisions:
+        return self.document.decided
 
     @property
     def height(self) -> int:
@@ -105,37 +106,37 @@ class Sheet:
         if cells.dtype.is_float():
             cells = cells.fill_nan(None)
         cells = cells.cast(pl.String)
-        # A label has few spellings, and most often none of them needs mending.
+        # A label has few spellings, and most often none of them needs fixing.
         spellings = cells.unique()
         if len(spellings) > _FEW_SPELLINGS:
             spellings = spellings.filter(spellings.str.contains(_UNTIDY) | spellings.is_in(absent))
-        mended = {
+        fixed = {
             old: new
             for old in spellings.to_list()
             if old is not None and (new := _tidied(old, absent)) != old
         }
-        return cells.replace(mended) if mended else cells
+        return cells.replace(fixed) if fixed else cells
 
     def numbers(self, column: Header | str) -> Numbers:
         header = self.header(column)
-        unit = self.memory.get(("unit", header.name), header.unit)
+        unit = self.decided.column_units.get(header.name, header.unit)
         numbers = parse_numbers(self.raw(header), self.document, unit, self.marks)
         if numbers.unit and not self.part:
-            self.memory["unit", header.name] = numbers.unit
+            self.decided.column_units[header.name] = numbers.unit
         return numbers
 
     @cached_property
     def marks(self) -> Callable[[], set[str]] | None:
-        """Gives the decimal marks that the table's numbers show. None where a point cannot be in doubt."""
+        """Gives the decimal marks that the table's numbers show. None where a point is unambiguous."""
         if self.separator is None or (self.separator == "," and '"' not in self.document.head):
             return None
-        if not self.memory.get("marks"):
+        if not self.decided.marks:
             top = self.cells.drop(LINE).head(max(20, _EVIDENCE_CELLS // self.cells.width))
-            self.memory["marks"] = marks_in(pl.concat(top.get_columns()).str.strip_chars())
-        if self.separator == "," and not self.memory["marks"]:
+            self.decided.marks = marks_in(pl.concat(top.get_columns()).str.strip_chars())
+        if self.separator == "," and not self.decided.marks:
             return None
         # Semicolons separate cells where commas mark decimals and points thousands, so they leave both open.
-        return lambda: self.memory["marks"] or ({".", ","} if self.separator == ";" else set())
+        return lambda: self.decided.marks or ({".", ","} if self.separator == ";" else set())
 
     def times(self, column: Header | str, by: Sequence[Header] | None = None) -> pl.Series:
         """UTC times, null where unreadable. A time of day is joined to the column that has its date.

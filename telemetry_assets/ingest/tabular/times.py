@@ -222,7 +222,7 @@ def _formats(cells: pl.Series) -> list[TimeFormat]:
 
 def _date_order(cells: pl.Series, formats: list[TimeFormat], document: Document) -> str:
     """The setting decides, else the order under which more dates exist."""
-    order = document.options.date_order or document.memory.get("date order")
+    order = document.options.date_order or document.decided.date_order
     if order or not formats:
         return order or "dmy"
     day_first, month_first = (
@@ -234,18 +234,18 @@ def _date_order(cells: pl.Series, formats: list[TimeFormat], document: Document)
             "assumptions", "The last two digits of each date are read as its year. Set date_order if not."
         )
     if day_first.count() != month_first.count():
-        return document.memory.setdefault(
-            "date order", "dmy" if day_first.count() > month_first.count() else "mdy"
-        )
+        document.decided.date_order = "dmy" if day_first.count() > month_first.count() else "mdy"
+        return document.decided.date_order
     differ = (day_first != month_first).arg_true()
     if differ.is_empty():
         return "dmy"
     months = [
         f"{datetime.fromtimestamp(times[differ[0]] / 1e6, UTC):%B}" for times in (month_first, day_first)
     ]
-    doubt = f'The date of "{cells[differ[0]]}" could be in {months[0]} or {months[1]}'
-    cure = 'Set date_order = "mdy" or "dmy" in experiment.toml.'
+    ambiguity = f'The date of "{cells[differ[0]]}" could be in {months[0]} or {months[1]}'
+    fix = 'Set date_order = "mdy" or "dmy" in experiment.toml.'
     if not all("{0}." in spelling.pattern for spelling in formats):
-        raise UnreadableError(f"{doubt}. {cure}")
-    document.note("assumptions", f"{doubt}, and is read day first, as is usual with points. {cure}")
-    return document.memory.setdefault("date order", "dmy")
+        raise UnreadableError(f"{ambiguity}. {fix}")
+    document.note("assumptions", f"{ambiguity}, and is read day first, as is usual with points. {fix}")
+    document.decided.date_order = "dmy"
+    return "dmy"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import polars as pl
+from pydantic_core import from_json
 
 from telemetry_assets.errors import UnreadableError
 from telemetry_assets.ingest.files import json_text
@@ -101,36 +102,34 @@ def _line_records(document: Document) -> Iterator[tuple[int, Any]]:
         for text in chunk.split(b"\n")[:-1]:
             line += 1
             if text.strip() and not text.startswith((b"#", b"//", b"```")):
-                json_text.refuse_deep(text, document.settings.limits.nesting)
-                try:
-                    record = json_text.loads(text.rstrip(b", "))
-                except ValueError:
-                    record = None
+                record = _record(text, document.settings.limits.nesting)
                 yield line, record
     if document.unterminated and record is None:
         document.note("complete_input", CUT_OFF)
 
 
+def _record(line: bytes, limit: int) -> Any:
+    try:
+        record = from_json(line.rstrip(b", "))
+    except ValueError:
+        return None
+    if line.count(b"[") + line.count(b"{") > limit:
+        json_text.refuse_deep(record, limit)
+    return record
+
+
 def _array_records(document: Document) -> Iterator[tuple[int, Any]]:
     limit = document.settings.limits.nesting
-    texts, cut = json_text.documents(document.data(), limit)
-    if cut:
+    values, unfinished = json_text.whole_values(document.data().decode(), limit)
+    if unfinished is not None:
+        values.append(json_text.whole_items(unfinished, r"\[(?=\s*\{)", limit))
         document.note("complete_input", CUT_OFF)
     records = []
-    for text in texts:
-        content = json_text.decode(text, limit)
+    for content in values:
         if isinstance(content, dict):
             lists = [item for item in content.values() if isinstance(item, list) and item]
             content = lists[0] if len(lists) == 1 and isinstance(lists[0][0], dict) else [content]
-        records += content
-    # The repair of a cut closes the last record wherever its last inner object ended.
-    if (
-        cut
-        and len(records) > 1
-        and isinstance(records[-1], dict)
-        and len(records[-1]) < len(records[-2] or ())
-    ):
-        records.pop()
+        records += content if isinstance(content, list) else [content]
     return enumerate(records, 1)
 
 

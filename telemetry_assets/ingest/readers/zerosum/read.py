@@ -98,18 +98,17 @@ def _period(sheet: Sheet, readings: pl.DataFrame) -> Period:
     """One period for all the ranks of a folder: an idle rank has no evidence of its own."""
     if seconds := sheet.settings.zerosum.period:
         return Period(seconds, "set", True)
-    memory = sheet.document.folder_memory
-    if "zerosum" not in memory and (metered := metered_period(readings)):
-        memory["zerosum"] = metered
-    if "zerosum" not in memory:
+    decided = sheet.document.folder.decided
+    decided.zerosum_period = decided.zerosum_period or metered_period(readings)
+    if decided.zerosum_period is None:
         others = (classified_rows(other) for other in islice(sheet.neighbours(), MAX_NEIGHBOURS))
         ranks = [readings, *(steps.with_true_steps(rows.filter(use="reading")) for rows in others)]
         # Files that are named by process all claim to be rank 0.
         apart = (
             rank.with_columns(pl.format(f"{n}/{{}}", "rank").alias("rank")) for n, rank in enumerate(ranks)
         )
-        memory["zerosum"] = infer_period(pl.concat(apart))
-    return memory["zerosum"]
+        decided.zerosum_period = infer_period(pl.concat(apart))
+    return decided.zerosum_period
 
 
 def _without_stale_power(readings: pl.DataFrame, sheet: Sheet) -> pl.DataFrame:
