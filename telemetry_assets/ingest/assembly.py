@@ -27,7 +27,7 @@ from telemetry_assets.settings import Settings
 from telemetry_assets.signals.clocks import UNZONED, ZONED
 from telemetry_assets.storage.warehouse import ReadingBatches, Rows
 
-# With fewer of a file's records in conflict, a clock has stuttered. With more, a whole series may be lost.
+# With fewer of a file's records in conflict, a clock repeated a time. With more, a whole series may be lost.
 _MAX_CONFLICT_SHARE = 0.1
 
 
@@ -42,6 +42,7 @@ class _Files:
         self.timing = self._timing(pieces, settings, known_times)
         self.unplaced = {p.parsed.file for p in pieces if p.untimed and not self._time_of(p)}
         self.pieces = [_skipped(p, COPIED) if p.parsed.file in self.unplaced else p for p in pieces]
+        self.parsed = [piece.parsed for piece in self.pieces]
         self.unzoned = {piece.parsed.file for piece in pieces if NO_ZONE in piece.parsed.notes}
 
     def _clock(self, file: str) -> pl.Expr:
@@ -67,18 +68,12 @@ class _Files:
 
     def gather(self, content: str) -> pl.DataFrame:
         """One of the readers' frames from all files, with `file` and `trial`."""
-        frames = [
-            FRAMES[content]
-            .to_frame()
-            .with_columns(file=pl.lit(0, pl.UInt32), trial=pl.lit(""), clock=pl.lit(""))
-            .clear()
-        ]
-        for parsed in (piece.parsed for piece in self.pieces):
+        empty = FRAMES[content].to_frame()
+        frames = [empty.with_columns(file=pl.lit(0, pl.UInt32), trial=pl.lit(""), clock=pl.lit("")).clear()]
+        for parsed in self.parsed:
             if (frame := getattr(parsed, content)).height:
-                file, trial = (
-                    pl.lit(self.numbers[parsed.file], pl.UInt32),
-                    pl.lit(self.trials.get(parsed.file), pl.String),
-                )
+                file = pl.lit(self.numbers[parsed.file], pl.UInt32)
+                trial = pl.lit(self.trials.get(parsed.file), pl.String)
                 frames.append(frame.with_columns(file=file, trial=trial, clock=self._clock(parsed.file)))
         gathered = pl.concat(frames)
         self.ledger.count("records", gathered)
@@ -106,22 +101,11 @@ class _Files:
     def table(self) -> pl.DataFrame:
         rows: dict[str, dict[str, object]] = {}
         lacks: dict[str, dict[str, None]] = defaultdict(dict)
-        for parsed in (piece.parsed for piece in self.pieces):
+        for parsed in self.parsed:
             if parsed.file not in rows or parsed.status == "skipped":
-                counts: dict[str, object] = {
-                    fate: self.ledger.counts[fate][self.numbers[parsed.file]] for fate in FATES
-                }
-                facts: dict[str, object] = {
-                    "format": parsed.format,
-                    "status": parsed.status,
-                    "reason": parsed.reason,
-                }
-                rows[parsed.file] = {
-                    "file": parsed.file,
-                    "trial": self.trials.get(parsed.file),
-                    **facts,
-                    **counts,
-                }
+                row = {name: getattr(parsed, name) for name in ("file", "format", "status", "reason")}
+                row |= {fate: self.ledger.counts[fate][self.numbers[parsed.file]] for fate in FATES}
+                rows[parsed.file] = row | {"trial": self.trials.get(parsed.file)}
             for note in parsed.notes:
                 if note.check == "complete_input":
                     lacks[parsed.file][note.detail] = None
@@ -138,9 +122,9 @@ class _Files:
         return rejects.with_columns(file=names.gather(rejects["file"]), trial=trials.gather(rejects["file"]))
 
     def notes(self) -> dict[str, list[str]]:
-        """The readers' doubts by check, with one entry for all the files that share a doubt."""
+        """The readers' warnings by check, with one entry for all the files that share a warning."""
         sharing: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-        for parsed in (piece.parsed for piece in self.pieces):
+        for parsed in self.parsed:
             for note in parsed.notes:
                 sharing[note][parsed.file] = None
         notes = defaultdict(list)
@@ -169,7 +153,7 @@ class _Files:
         filled = {
             self.trials[name] for name, number in self.numbers.items() if self.ledger.counts["stored"][number]
         }
-        for parsed in (piece.parsed for piece in self.pieces):
+        for parsed in self.parsed:
             if (trial := self.trials.get(parsed.file)) in filled:
                 stated[str(trial)] |= parsed.trial_labels
         return stated
@@ -191,16 +175,13 @@ def _unreadable(found: _Files, place: str) -> BlockedError:
     first_reject = {
         file: f"line {line}: {reason}" for file, line, reason, *_ in found.rejects().reverse().iter_rows()
     }
-    doubts = {
-        piece.parsed.file: note.detail
-        for piece in found.pieces
-        for note in piece.parsed.notes
-        if note.check == "complete_input"
+    warnings = {
+        p.file: note.detail for p in found.parsed for note in p.notes if note.check == "complete_input"
     }
     causes = []
     for row in found.table().sort(pl.col("status") == "ignored", "file").iter_rows(named=True):
         filtered = "the filter settings leave out all of it" if row["filtered"] else None
-        cause = row["reason"] or filtered or first_reject.get(row["file"]) or doubts.get(row["file"])
+        cause = row["reason"] or filtered or first_reject.get(row["file"]) or warnings.get(row["file"])
         causes.append(f"{row['file']}: {(cause or 'it holds no readings').rstrip('.')}.")
     more = f" ({len(causes) - 3:,} more files.)" if len(causes) > 3 else ""
     detail = f"Nothing in {place} could be read. {' '.join(causes[:3]) or 'It holds no data files.'}{more}"
@@ -222,7 +203,8 @@ def input_tables(
     if lost := sorted(found.unplaced.intersection(earlier.files)):
         raise BlockedError(quality.READABLE.failed(f"{lost[0]}: {COPIED} The stored results stand.", lost))
     ledger.reject(found.gather("rejects"), pl.repeat(True, pl.len()), pl.col("reason"))
-    spans, unpaired = build_spans(found.gather("events"), found.gather("jobs"), ledger, settings)
+    events = found.gather("events")
+    spans, unpaired = build_spans(events, found.gather("jobs"), ledger, settings)
     records = pl.concat([build_records(found.gather("records"), ledger), unpaired], how="diagonal")
     readings, assumed = with_hosts(list(found.readings()), list(found.numbers), settings)
     scrapes = ScrapeBuilder(readings, ledger, settings, scratch)
@@ -237,13 +219,7 @@ def input_tables(
         frame.select("trial", "start", "stop") for frame in (series.filter(~pl.col("ambient")), spans)
     )
     trials = trial_table(found.trial_labels(), extents, settings)
-    yield from {
-        "raw_series": series,
-        "spans": spans,
-        "records": records,
-        "trials": trials,
-        "files": files,
-        "rejects": rejects,
-    }.items()
-    result.checks = input_checks(files, rejects, series, notes, settings)
+    yield from {"raw_series": series, "spans": spans, "records": records}.items()
+    yield from {"trials": trials, "files": files, "rejects": rejects}.items()
+    result.checks = input_checks(files, rejects, series, events.height, notes, settings)
     result.notes, result.scrape_times = notes | input_notes(rejects), dict(found.timing.known)

@@ -6,11 +6,10 @@ import json
 import os
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -20,7 +19,7 @@ from upath import UPath
 from telemetry_assets.ingest.limits import SeriesTally
 from telemetry_assets.ingest.parsed import FRAMES, Note, Parsed
 from telemetry_assets.ingest.readers.registry import folders_of, read_file
-from telemetry_assets.ingest.selection import STRAY_REASON, strays
+from telemetry_assets.ingest.selection import OUTLIER_REASON, time_outliers
 from telemetry_assets.schemas.table import SchemaError
 from telemetry_assets.settings import Settings
 from telemetry_assets.settings.views import READING, digests
@@ -30,16 +29,14 @@ from telemetry_assets.storage.inputs import SETTINGS_FILE, Input, Listed, descri
 
 _ATTEMPTS = 3
 _LONG_ROWS = 20_000
+_EMPTY = {name: schema.to_frame() for name, schema in FRAMES.items()}
 _STILL_CHANGING = Note("complete_input", "it kept changing while it was read, so it may be incomplete.")
 
 
 class _Entry(msgspec.Struct):
-    """A `Parsed` on disk, without its samples, which have a file of their own."""
+    """A `Piece` as it is cached. Its samples have a file of their own, with this checksum."""
 
-    frames: dict[str, bytes]
-    facts: tuple[str, str | None, str, str | None]
-    trial_labels: dict[str, str]
-    notes: list[tuple[str, str]]
+    parsed: Parsed
     samples: str | None
     checksum: int
     untimed: str | None
@@ -61,7 +58,7 @@ class Piece:
 
 
 def _conformed(parsed: Parsed) -> Parsed:
-    """Check a reader's frames, set stray times aside, and count each series' samples."""
+    """Check a reader's frames, reject outlying times, and count each series' samples."""
     for name, schema in FRAMES.items():
         if (frame := getattr(parsed, name)).schema != schema:
             try:
@@ -72,9 +69,9 @@ def _conformed(parsed: Parsed) -> Parsed:
                 ) from error
     for name in ("samples", "events"):
         frame = getattr(parsed, name)
-        if frame.height and (far := strays(frame["time"])) is not None:
+        if frame.height and (far := time_outliers(frame["time"])) is not None:
             parsed.rejects = pl.concat(
-                [parsed.rejects, frame.filter(far).select("line", reason=pl.lit(STRAY_REASON))]
+                [parsed.rejects, frame.filter(far).select("line", reason=pl.lit(OUTLIER_REASON))]
             )
             setattr(parsed, name, frame.filter(~far))
     numbers = parsed.series["series"].to_numpy()
@@ -89,76 +86,33 @@ def _conformed(parsed: Parsed) -> Parsed:
     return parsed
 
 
-def _packed(frame: pl.DataFrame) -> bytes:
-    """Parquet spells a repeated text once, which pays only in a long frame."""
+def _packed(frame: pl.DataFrame) -> bytes | str:
+    """An empty frame is stored as its name. Parquet stores a repeated text once, which pays in a long frame."""
+    if frame.is_empty() and (names := [name for name, schema in FRAMES.items() if schema == frame.schema]):
+        return names[0]
     if frame.height < _LONG_ROWS:
         return frame.write_ipc(None, compression="lz4").getvalue()
     frame.write_parquet(sink := io.BytesIO(), compression="lz4", statistics=False)
     return sink.getvalue()
 
 
-def _unpacked(content: bytes) -> pl.DataFrame:
+def _unpacked(_: type, content: bytes | str) -> pl.DataFrame:
+    if isinstance(content, str):
+        return _EMPTY[content]
     return pl.read_parquet(content) if content.startswith(b"PAR1") else pl.read_ipc(content)
 
 
 def _stored(parsed: Parsed, samples: Path) -> _Entry:
-    frames = {name: getattr(parsed, name) for name in FRAMES if name != "samples"}
     times = parsed.samples["time"].to_physical()
-    checksum = 0
+    entry = _Entry(replace(parsed, samples=_EMPTY["samples"]), None, 0, None, None)
     if len(times):
-        content = parsed.samples.write_ipc(None, compression="lz4").getbuffer()
-        samples.write_bytes(content)
-        checksum = zlib.crc32(content)
-    at_once = len(times) == parsed.series.height and times.null_count() < len(times)
-    return _Entry(
-        {name: _packed(frame) for name, frame in frames.items() if frame.height},
-        (parsed.file, parsed.format, parsed.status, parsed.reason),
-        parsed.trial_labels,
-        list(parsed.notes),
-        samples.name if len(times) else None,
-        checksum,
-        _digest(parsed.samples["value"].to_numpy().tobytes()) if times.has_nulls() else None,
-        times.drop_nulls().sort()[0] if at_once else None,
-    )
-
-
-class Cached(NamedTuple):
-    """A piece that is not yet unpacked."""
-
-    entry: _Entry
-    origin: UPath
-    folder: Path
-
-
-def load_pieces(cached: Iterable[Cached]) -> list[Piece]:
-    return [_loaded(*piece) for piece in cached]
-
-
-def _loaded(entry: _Entry, origin: UPath, folder: Path) -> Piece:
-    facts = dict(zip(("file", "format", "status", "reason"), entry.facts, strict=True))
-    content = {name: _unpacked(frame) for name, frame in entry.frames.items()}
-    fields = {
-        **facts,
-        **content,
-        "trial_labels": entry.trial_labels,
-        "notes": [Note._make(note) for note in entry.notes],
-    }
-    samples = folder / entry.samples if entry.samples else None
-    return Piece(replace(_NOTHING, **fields), origin, samples, entry.untimed, entry.snapshot)  # type: ignore[arg-type]
-
-
-_NOTHING = Parsed()
-
-
-def _all_stored(
-    pieces: Iterator[Parsed], stem: Path, tell: Callable[[], None], tally: SeriesTally
-) -> list[_Entry]:
-    entries = []
-    for number, parsed in enumerate(pieces):
-        tell()
-        tally.add(_conformed(parsed).series)
-        entries.append(_stored(parsed, stem.with_suffix(f".{number}.arrow")))
-    return entries
+        samples.write_bytes(content := parsed.samples.write_ipc(None, compression="lz4").getbuffer())
+        entry.samples, entry.checksum = samples.name, zlib.crc32(content)
+    if times.has_nulls():
+        entry.untimed = _digest(parsed.samples["value"].to_numpy().tobytes())
+    if len(times) == parsed.series.height and times.count():
+        entry.snapshot = times.drop_nulls().sort()[0]
+    return entry
 
 
 def _parse(
@@ -172,13 +126,17 @@ def _parse(
     """Read a file, again if it changed meanwhile. Say whether the result is that of the file as listed."""
     before = file
     for _ in range(_ATTEMPTS):
-        entries = _all_stored(read(), stem, tell, tally)
+        entries = []
+        for number, parsed in enumerate(read()):
+            tell()
+            tally.add(_conformed(parsed).series)
+            entries.append(_stored(parsed, stem.with_suffix(f".{number}.arrow")))
         after = describe(file.name, path.path) if files.is_local(path) else before
         if after == before:
             return entries, after == file
         before = after
     for entry in entries[:1]:
-        entry.notes.append(_STILL_CHANGING)
+        entry.parsed.notes.append(_STILL_CHANGING)
     return entries, False
 
 
@@ -190,7 +148,7 @@ def _key(facts: object) -> str:
     return _digest(json.dumps(facts).encode())
 
 
-def _sealed(content: bytes) -> bytes:
+def _with_checksum(content: bytes) -> bytes:
     return zlib.crc32(content).to_bytes(4) + content
 
 
@@ -198,9 +156,9 @@ def _cached(index: Path) -> list[_Entry] | None:
     """None where any part is missing or damaged, so that the file is parsed again."""
     try:
         stored = index.read_bytes()
-        if stored != _sealed(stored[4:]):
+        if stored != _with_checksum(stored[4:]):
             return None
-        entries = msgspec.msgpack.decode(stored[4:], type=list[_Entry])
+        entries = msgspec.msgpack.decode(stored[4:], type=list[_Entry], dec_hook=_unpacked)
         whole = all(
             zlib.crc32((index.parent / entry.samples).read_bytes()) == entry.checksum
             for entry in entries
@@ -213,7 +171,7 @@ def _cached(index: Path) -> list[_Entry] | None:
 
 def parse_files(
     source: Input, listed: list[Listed], settings: Settings, cache: Path, progress: Callable[[str], None]
-) -> list[Cached]:
+) -> list[Piece]:
     """Every piece of every file. What the cache holds of files that are gone is deleted at the end."""
     (folder := cache / "parsed").mkdir(parents=True, exist_ok=True)
     listed = [file for file in listed if file.name != SETTINGS_FILE]
@@ -223,7 +181,7 @@ def parse_files(
     beside = defaultdict(list)
     for file in listed:
         beside[file.name.rpartition("/")[0]].append(file)
-    company = {parent: _key(members) for parent, members in beside.items()}
+    folder_keys = {parent: _key(members) for parent, members in beside.items()}
     held = defaultdict(list)
     for entry in folder.iterdir():
         held[entry.name.partition(".")[0]].append(entry.name)
@@ -232,18 +190,21 @@ def parse_files(
         path, shared = paths[file.name], folders[file.name]
         keys.add(key := _key([context, str(path), file]))
         # What a reader learnt from the files beside this one holds only while they too stay the same.
-        alone, together = folder / key, folder / f"{key}.{company[file.name.rpartition('/')[0]]}"
+        alone, together = folder / key, folder / f"{key}.{folder_keys[file.name.rpartition('/')[0]]}"
         if (entries := _cached(alone) or _cached(together)) is None:
             tell = partial(progress, f"file {number:,} of {len(listed):,}")
-            # A name in a legacy encoding is no valid text, which the tables need.
+            # A name in a legacy encoding is not valid text, which the tables need.
             name = os.fsencode(file.name).decode(errors="backslashreplace")
             for earlier in held[key]:
                 (folder / earlier).unlink(missing_ok=True)
             read = partial(read_file, path, name, settings, shared)
             entries, as_listed = _parse(path, file, read, alone, tell, tally)
             if as_listed:
-                (together if shared.decided else alone).write_bytes(_sealed(msgspec.msgpack.encode(entries)))
-        pieces += [Cached(entry, path, folder) for entry in entries]
+                content = _with_checksum(msgspec.msgpack.encode(entries, enc_hook=_packed))
+                (together if shared.decided else alone).write_bytes(content)
+        for each in entries:
+            samples = folder / each.samples if each.samples else None
+            pieces.append(Piece(each.parsed, path, samples, each.untimed, each.snapshot))
     for stale in (name for key, names in held.items() if key not in keys for name in names):
         (folder / stale).unlink()
     return pieces

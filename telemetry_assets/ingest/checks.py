@@ -1,4 +1,4 @@
-"""Judge an experiment's input."""
+"""The checks on an experiment's input. One that has nothing to check gives no result."""
 
 import polars as pl
 
@@ -28,7 +28,12 @@ def input_notes(rejects: pl.DataFrame) -> dict[str, list[str]]:
 
 
 def input_checks(
-    files: pl.DataFrame, rejects: pl.DataFrame, series: pl.DataFrame, notes: Notes, settings: Settings
+    files: pl.DataFrame,
+    rejects: pl.DataFrame,
+    series: pl.DataFrame,
+    events: int,
+    notes: Notes,
+    settings: Settings,
 ) -> list[CheckResult]:
     records, stored = int(files["records"].sum()), int(files["stored"].sum())
     skipped = files.filter(pl.col("status") == "skipped")
@@ -37,7 +42,7 @@ def input_checks(
     read = files.filter(pl.col("status") == "read").height
     names = series["name"].value_counts().sort("count", "name", descending=True)
     crowded = names if series.height > settings.limits.series_warning else names.clear()
-    return [
+    results = [
         quality.READABLE.passed(f"Stored {words.count(stored, 'record')} from {words.count(read, 'file')}."),
         quality.SCHEMA.passed("Every table has its columns and types."),
         quality.REJECTED_ROWS.unless(
@@ -66,3 +71,5 @@ def input_checks(
             f"{series.height:,} series, against a limit of {settings.limits.series_warning:,}.",
         ),
     ]
+    applies = {quality.UNPAIRED_SPANS.name: events, quality.SERIES_COUNT.name: series.height}
+    return [result for result in results if applies.get(result.name, True)]

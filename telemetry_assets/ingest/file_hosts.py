@@ -61,8 +61,8 @@ def with_hosts(
     labelled = list(pieces)
     for (index, file), own in hostless.filter(pl.col("file").is_in(list(hosts))).group_by("piece", "file"):
         labelled[index] = _labelled(pieces[index], own, hosts[file])
-    doubted = {names[file]: host for file, host in sorted(guessed.items()) if not stated.get(file)}
-    return labelled, [_note(doubted)] if doubted else []
+    unconfirmed = {names[file]: host for file, host in sorted(guessed.items()) if not stated.get(file)}
+    return labelled, [_note(unconfirmed)] if unconfirmed else []
 
 
 def _note(hosts: Mapping[str, str]) -> str:

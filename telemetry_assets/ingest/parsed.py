@@ -18,7 +18,7 @@ SAMPLES = pl.Schema({"series": pl.UInt32(), "time": UTC_TIME, "value": pl.Float6
 EVENTS = pl.Schema(
     {"time": UTC_TIME, **dict.fromkeys(("host", "job", "task", "name", "edge"), _TEXT), "line": _INTEGER}
 )
-# A job on several hosts has a row a host.
+# A job on several hosts has one row per host.
 JOBS = pl.Schema(
     {
         **dict.fromkeys(("job", "name", "host"), _TEXT),
@@ -41,7 +41,7 @@ FRAMES = {
 
 
 class Note(NamedTuple):
-    """A doubt about a file, which fails the warning check of that name. Ingest adds the file's name."""
+    """A warning about a file, which fails the check of that name. Ingest adds the file's name."""
 
     check: Literal["complete_input", "clocks", "assumptions"]
     detail: str

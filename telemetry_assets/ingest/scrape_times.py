@@ -60,11 +60,11 @@ def time_scrapes(scrapes: Sequence[Scrape], snapshots: Mapping[str, int], known:
             times[scrape.file] = statistics.median_low(others)
         elif scrape.file not in copied:
             times[scrape.file] = kept.setdefault(scrape.key, scrape.modified)
-    doubted = sorted(repeated - copied)
-    if not doubted:
+    uncertain = sorted(repeated - copied)
+    if not uncertain:
         return Timing(times, kept, [])
     note = (
-        f"{listing(doubted, most=1)}: these scrapes state no times, so each takes the modification time that its "
+        f"{listing(uncertain, most=1)}: these scrapes state no times, so each takes the modification time that its "
         f"file had when it was first read. {_CURE}"
     )
     return Timing(times, kept, [note])

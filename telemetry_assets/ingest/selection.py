@@ -1,4 +1,4 @@
-"""What the `filter` settings keep, and which times are strays."""
+"""What the `filter` settings keep, and which times are outliers."""
 
 import numpy as np
 import polars as pl
@@ -7,10 +7,10 @@ from telemetry_assets.settings import Settings
 from telemetry_assets.signals.clocks import in_utc
 
 _YEAR_MICROSECONDS = 365 * 86_400 * 1_000_000
-_STRAY_DEVIATIONS = 100
-_MAX_STRAYS_SHARE = 0.05
+_OUTLIER_DEVIATIONS = 100
+_MAX_OUTLIER_SHARE = 0.05
 
-STRAY_REASON = "the time is more than a year from the rest of the file"
+OUTLIER_REASON = "the time is more than a year from the rest of the file"
 
 
 def outside_window(first: str, last: str, settings: Settings) -> pl.Expr:
@@ -24,7 +24,7 @@ def outside_window(first: str, last: str, settings: Settings) -> pl.Expr:
     return outside
 
 
-def strays(times: pl.Series) -> pl.Series | None:
+def time_outliers(times: pl.Series) -> pl.Series | None:
     """Mark the few times, such as a zero read as 1970, that lie far from all the others. None if none do."""
     stated = times.to_physical().drop_nulls().to_numpy()
     if not len(stated) or np.ptp(stated) <= _YEAR_MICROSECONDS:
@@ -32,7 +32,7 @@ def strays(times: pl.Series) -> pl.Series | None:
     moments = times.to_physical().cast(pl.Float64)
     frame = moments.to_frame("moment")
     distance = (pl.col("moment") - pl.col("moment").quantile(0.5, "higher")).abs()
-    reach = pl.max_horizontal(_YEAR_MICROSECONDS, _STRAY_DEVIATIONS * distance.quantile(0.5, "lower"))
+    reach = pl.max_horizontal(_YEAR_MICROSECONDS, _OUTLIER_DEVIATIONS * distance.quantile(0.5, "lower"))
     far = frame.select((distance > reach).fill_null(False)).to_series()
-    few = far.sum() <= _MAX_STRAYS_SHARE * len(far) or moments.filter(far).n_unique() == 1
+    few = far.sum() <= _MAX_OUTLIER_SHARE * len(far) or moments.filter(far).n_unique() == 1
     return far if far.any() and few else None

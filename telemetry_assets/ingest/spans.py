@@ -37,9 +37,9 @@ def _overlapped(events: pl.DataFrame) -> pl.Series:
     if not events["inner"].any():
         return events["inner"]
     usual = pl.when(~inner).then(length).median().over("trial", "name")
-    doubted = pl.when(inner).then(length)
-    trusted = (doubted.count().over("work") >= _MIN_TO_TRUST) & (
-        (doubted.median().over("work") / usual - 1).abs() <= _USUAL_WITHIN
+    uncertain = pl.when(inner).then(length)
+    trusted = (uncertain.count().over("work") >= _MIN_TO_TRUST) & (
+        (uncertain.median().over("work") / usual - 1).abs() <= _USUAL_WITHIN
     )
     beside = pl.any_horizontal(inner.shift(by) & (work == work.shift(by)) for by in (1, -1))
     marked = (inner | (beside & ~pl.col("paired"))) & ~trusted.fill_null(False)

@@ -171,6 +171,14 @@ def test_a_limit_refuses_before_any_table_is_replaced(call, home, site, files, s
     assert before and stored_tables(home) == before
 
 
+def test_a_check_with_nothing_to_check_gives_no_result(call, home, site):
+    call("run", write(site, {"a.csv": power("a")}))
+    assert {"unpaired_spans", "series_count"} & set(table(home, "checks")["name"]) == {"series_count"}
+    log = f"timestamp,host,task,event,type\n{START},a,1,Render,START\n{START + 9},a,1,Render,STOP\n"
+    assert call("run", write(site, {"a.csv": log}))[0] == 0
+    assert {"unpaired_spans", "series_count"} & set(table(home, "checks")["name"]) == {"unpaired_spans"}
+
+
 def test_a_long_silence_does_not_count_against_the_grid(call, site):
     late = f"{START + 30 * 86_400},a,100\n"
     assert call("run", write(site, {"a.csv": power("a") + late}), "--set", "limits.grid_cells=30")[0] == 0

@@ -16,7 +16,7 @@ from telemetry_assets.defs.io_manager import load
 from telemetry_assets.defs.resources import ExperimentResource
 from telemetry_assets.errors import TelemetryError
 from telemetry_assets.ingest.assembly import Earlier, input_tables
-from telemetry_assets.ingest.cache import load_pieces, parse_files
+from telemetry_assets.ingest.cache import parse_files
 from telemetry_assets.schemas import quality, tables
 from telemetry_assets.schemas.checks import BlockedError, DataResult
 from telemetry_assets.schemas.table import SchemaError
@@ -75,9 +75,7 @@ def _read(step: Step) -> DataResult:
         )
     earlier = Earlier(_stored_result(run).scrape_times, read_before)
     try:
-        pieces = load_pieces(
-            parse_files(source, run.listed, run.settings, run.home.cache(run.name), run.progress)
-        )
+        pieces = parse_files(source, run.listed, run.settings, run.home.cache(run.name), run.progress)
         run.progress("checking")
         with run.scratch() as scratch:
             step.draft(input_tables(pieces, run.settings, earlier, str(source.path), scratch, result))

@@ -17,16 +17,8 @@ _EDGES = dict.fromkeys(("START", "STARTED", "BEGIN", "BEGAN", "ENTER"), "START")
 _EDGES |= dict.fromkeys(("STOP", "STOPPED", "END", "ENDED", "FINISH", "FINISHED", "EXIT", "DONE"), "STOP")
 _EDGE_NAMES = ("event type", "edge", "event", "type", "action", "marker", "status", "state")
 _PHASE_NAMES = (
-    "event name",
-    "phase",
-    "phase name",
-    "stage",
-    "step",
-    "event",
-    "name",
-    "span",
-    "operation",
-    "activity",
+    *("event name", "phase", "phase name", "stage", "step"),
+    *("event", "name", "span", "operation", "activity"),
 )
 _TASK_NAMES = ("task id", "task", "span id", "request id", "work id", "tile", "frame", "item", "id")
 _JOB_NAMES = ("job id", "job", "job name", "run id", "run", "batch")

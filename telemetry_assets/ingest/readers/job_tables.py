@@ -17,16 +17,8 @@ _JOB = ("job id", "job id raw", "job", "global job id", "cluster id", "job name"
 _HOSTS = ("node list", "last remote host", "remote host", *ROLES["host"], "hosts", "exec host", "nodes")
 _START = ("start", "start time", "job current start date", "job start date", "started", "started at", "begin")
 _STOP = (
-    "end",
-    "stop",
-    "end time",
-    "stop time",
-    "completion date",
-    "ended",
-    "finished",
-    "finished at",
-    "finish",
-    "finish time",
+    *("end", "stop", "end time", "stop time", "completion date"),
+    *("ended", "finished", "finished at", "finish", "finish time"),
 )
 _ELAPSED = ("elapsed", "elapsed raw")
 _FACTS = {
@@ -174,7 +166,7 @@ def _steps_as_repeats(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _by_host(rows: pl.DataFrame) -> pl.DataFrame:
-    """A row a host, each with an even part of the job's CPUs and GPUs."""
+    """One row per host, each with an even part of the job's CPUs and GPUs."""
     numbers = rows.select(pl.col("cpus", "gpus") / pl.col("host").list.len(), "reported_joules")
     facts = numbers.select(pl.when(pl.all() > 0).then(pl.all()).cast(pl.String)).hstack(rows.select(*_FACTS))
     labels = pl.Series([encode_labels(row) for row in facts.iter_rows(named=True)], dtype=pl.String)

@@ -20,14 +20,8 @@ from telemetry_assets.schemas.table import UTC_TIME
 _FIELDS = (
     *("utilization.gpu", "utilization.memory", "power.draw", "power.draw.average", "power.draw.instant"),
     *("power.limit", "enforced.power.limit", "temperature.gpu", "temperature.memory", "fan.speed"),
-    *(
-        "memory.used",
-        "memory.total",
-        "memory.free",
-        "clocks.current.sm",
-        "clocks.current.memory",
-        "clocks.sm",
-    ),
+    *("memory.used", "memory.total", "memory.free"),
+    *("clocks.current.sm", "clocks.current.memory", "clocks.sm"),
     *("clocks.current.graphics", "clocks.mem", "clocks.gr"),
 )
 _FIELD_NAMES = {key_of(field): field for field in _FIELDS}
@@ -109,7 +103,7 @@ def _positions(sheet: Sheet, times: pl.Series, labels: dict[str, pl.Series]) -> 
     rows = pl.DataFrame({"host": host, "time": times.to_physical()})
     step = pl.col("time").diff().over("host")
     steps = rows.select(step).to_series().drop_nulls()
-    # A query takes milliseconds a card, so a step inside it is far shorter than the one to the next query.
+    # A query takes milliseconds per card, so a step inside it is far shorter than the one to the next query.
     inside = min(250_000.0, (steps.quantile(0.95, "higher") or 0) / 4)
     rows = rows.with_columns(query=(step.abs() > inside).fill_null(True).cum_sum().over("host"))
     sizes = rows.group_by("host", "query").len()["len"]

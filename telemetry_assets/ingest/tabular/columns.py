@@ -24,36 +24,9 @@ _METRIC_NAMES = (
 )
 _ROLE_KEYS = frozenset(key_of(label) for labels in ROLES.values() for label in labels)
 _ID_WORDS = frozenset(
-    {
-        "id",
-        "uuid",
-        "guid",
-        "serial",
-        "sn",
-        "index",
-        "idx",
-        "pid",
-        "ppid",
-        "tid",
-        "uid",
-        "rank",
-        "port",
-        "version",
-    }
-    | {
-        "le",
-        "quantile",
-        "jobid",
-        "job",
-        "task",
-        "trial",
-        "run",
-        "rack",
-        "slot",
-        "outlet",
-        "channel",
-        "replica",
-    }
+    {"id", "uuid", "guid", "serial", "sn", "index", "idx", "pid", "ppid", "tid", "uid", "rank", "port"}
+    | {"version", "le", "quantile", "jobid", "job", "task", "trial", "run"}
+    | {"rack", "slot", "outlet", "channel", "replica"}
 )
 _ROW_NUMBER_KEYS = frozenset({"unnamed0", "indexlevel0", "row", "rownumber", "rownum", "seq", "no", "#"})
 _TIME_WORDS = frozenset({"time", "timestamp", "ts", "epoch", "date", "datetime", "unix", "at", "elapsed"})
@@ -63,7 +36,7 @@ _MONTH_MICROSECONDS = 31 * 86_400e6
 
 
 def named(sheet: Sheet, setting: str, names: Sequence[str] | str | None) -> list[Header]:
-    """The columns that a setting names. One that this table lacks is noted, since it may be a slip."""
+    """The columns that a setting names. One that this table lacks is noted, since it may be a typo."""
     wanted = [names] if isinstance(names, str) else list(names or ())
     if absent := [f'"{name}"' for name in wanted if not sheet.find(name)]:
         columns = listing([header.name for header in sheet.headers], 8)
@@ -118,7 +91,7 @@ def find_roles(sheet: Sheet, labels: Sequence[str], ignore: Sequence[str], long_
     texts, integers = [], []
     for header in (header for header in sheet.headers if header not in placed):
         cells = _filled(sheet.raw(header))
-        match _nature(sheet, roles.time, header, cells) if cells else None:
+        match _kind_of_column(sheet, roles.time, header, cells) if cells else None:
             case "label":
                 roles.labels.append(header)
             case "text":
@@ -186,7 +159,7 @@ def _is_far_from(sheet: Sheet, time: Header, cell: str) -> bool:
     return not (np.abs(apart) < _MONTH_MICROSECONDS).any()
 
 
-def _nature(sheet: Sheet, time: Header, header: Header, cells: list[str]) -> str:
+def _kind_of_column(sheet: Sheet, time: Header, header: Header, cells: list[str]) -> str:
     distinct = list(dict.fromkeys(cells))
     words = words_of(header.name) or [""]
     if looks_like_time(cells[0]) and _is_a_time(sheet, header) and not _is_far_from(sheet, time, cells[0]):

@@ -10,7 +10,7 @@ from telemetry_assets.units import parse_unit
 
 _BRACKETED = re.compile(r"(?P<name>.*?)\s*[\[(]\s*(?:in )?(?P<unit>[^\[\]()]+?)\s*[\])]")
 _TRAILING = re.compile(r"(?P<name>.+?)(?: in | / |, )(?P<unit>\S+)")
-_LONGEST_WITH_UNIT = 300
+_MAX_LENGTH_WITH_UNIT = 300
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
 # Suffixes that mean one thing. `_mb` is often MiB and `_percent` often 0 to 1, so they are left to the catalogue.
 _SUFFIXES = {
@@ -54,7 +54,7 @@ def words_of(name: str) -> list[str]:
 
 def split_unit(text: str) -> tuple[str, str | None]:
     """`power [W]` is `power` in W. Brackets that hold no unit, as in `power (left)`, stay in the name."""
-    for form in (_BRACKETED, _TRAILING) if len(text) <= _LONGEST_WITH_UNIT else ():
+    for form in (_BRACKETED, _TRAILING) if len(text) <= _MAX_LENGTH_WITH_UNIT else ():
         if (match := form.fullmatch(text)) and match["name"] and parse_unit(match["unit"]):
             return match["name"], match["unit"]
     return text, None

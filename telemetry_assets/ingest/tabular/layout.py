@@ -16,7 +16,7 @@ from telemetry_assets.units import parse_unit
 _SEPARATORS = "\t;|,"
 _SAMPLE_ROWS = 100
 _SAMPLE_CHARACTERS = 200_000
-_LONGEST_VALUE = 400
+_MAX_VALUE_LENGTH = 400
 _BODY_ROWS = 12
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'’ ]*([eE][-+]?\d+)?\s*(?P<unit>\S*)")
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
@@ -67,7 +67,7 @@ def split_line(line: str, separator: str) -> list[str]:
 
 def is_value(cell: str) -> bool:
     """Whether a cell holds a number or a time, as a header's cell does not."""
-    if len(cell) <= _LONGEST_VALUE and (match := _NUMBER.fullmatch(cell)):
+    if len(cell) <= _MAX_VALUE_LENGTH and (match := _NUMBER.fullmatch(cell)):
         return not match["unit"] or parse_unit(match["unit"]) is not None or looks_like_time(cell)
     return looks_like_time(cell)
 

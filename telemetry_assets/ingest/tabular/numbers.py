@@ -18,23 +18,8 @@ MISSING_LABELS = frozenset(
 )
 MISSING = frozenset(
     {spelling.casefold() for spelling in MISSING_LABELS}
-    | {
-        "-",
-        "--",
-        "---",
-        "–",
-        "—",
-        "?",
-        ".",
-        "n.a.",
-        "n.a",
-        "n/d",
-        "nil",
-        "nat",
-        "-nan",
-        "missing",
-        "undefined",
-    }
+    | {"-", "--", "---", "–", "—", "?", "."}
+    | {"n.a.", "n.a", "n/d", "nil", "nat", "-nan", "missing", "undefined"}
     | {"no data", "no value", "unknown", "(null)", "(blank)", "<nil>", "<null>", "not available", "#nv"}
 )
 
@@ -122,7 +107,7 @@ def common_unit(spellings: Counter[str], stated: str | None) -> tuple[str | None
         others = spellings.keys() - {""}
         if others <= _MULTIPLES.keys() and spellings.keys() != {"K"}:
             return None, {"": 1.0} | _MULTIPLES
-        # A word that every cell has is a unit that we do not know. One that few have is a typing slip.
+        # A word that every cell has is a unit that we do not know. One that few have is a typo.
         return None, {
             max(spellings, key=lambda spelling: (spellings[spelling], not spelling), default=""): 1.0
         }

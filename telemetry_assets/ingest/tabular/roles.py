@@ -53,15 +53,15 @@ def _key(sheet: Sheet, roles: Roles) -> list[Header | None]:
 
 def place_texts(sheet: Sheet, roles: Roles, texts: list[Header]) -> None:
     """Text is a label, except a remark or a row's own id, which would cut one series into many."""
-    doubtful: list[Header] = []
+    uncertain: list[Header] = []
     for header in texts:
         cells = sheet.label(header)
         remark = REMARK_WORDS.intersection(words_of(header.name)) or mostly(
             lambda cell: cell.casefold() in ("true", "false", "yes", "no"), sheet.examples(header)
         )
         rarely_repeats = cells.count() >= 5 and cells.n_unique() > 0.9 * cells.count()
-        (doubtful if remark or rarely_repeats else roles.labels).append(header)
-    for header in doubtful:
+        (uncertain if remark or rarely_repeats else roles.labels).append(header)
+    for header in uncertain:
         key = _key(sheet, roles)
         separates = _repeats(sheet, key) - _repeats(sheet, [*key, header]) > sheet.height / 10
         (roles.labels if separates else roles.ignored).append(header)

@@ -18,7 +18,7 @@ from telemetry_assets.units import parse_unit
 
 # Seconds from 1979 to 2128. No two units share a number in this range, so its size shows a number's unit.
 _EPOCH_SECONDS = (3e8, 5e9)
-_LATEST_MICROSECONDS = 7_258_118_400 * 10**6  # The year 2200.
+_MAX_MICROSECONDS = 7_258_118_400 * 10**6  # The year 2200.
 _EXCEL_DAYS_TO_1970 = 25_569
 _MAX_FORMATS = 64
 _STAMP_IN_NAME = re.compile(
@@ -53,11 +53,11 @@ def parse_times(
     return _plausible(microseconds).cast(UTC_TIME)
 
 
-def spread(cells: pl.Series, most: int) -> list[str]:
+def spread(cells: pl.Series, count: int) -> list[str]:
     """Some filled cells as text, evenly spaced from a column's first to its last."""
     cells = cells.drop_nulls() if cells.has_nulls() else cells
-    places = {round(step * (len(cells) - 1) / (most - 1)) for step in range(most) if len(cells)}
-    if len(cells) <= 10 * most:
+    places = {round(step * (len(cells) - 1) / (count - 1)) for step in range(count) if len(cells)}
+    if len(cells) <= 10 * count:
         listed = cells.to_list()
         return [str(listed[place]) for place in sorted(places)]
     return [str(cells[place]) for place in sorted(places)]
@@ -83,7 +83,7 @@ def epoch_microseconds(numbers: np.ndarray) -> np.ndarray:
 
 def _plausible(microseconds: pl.Series) -> pl.Series:
     physical = microseconds.to_numpy()
-    outside = np.flatnonzero((physical < 0) | (physical > _LATEST_MICROSECONDS))
+    outside = np.flatnonzero((physical < 0) | (physical > _MAX_MICROSECONDS))
     return microseconds.clone().scatter(outside, None) if len(outside) else microseconds
 
 

@@ -16,11 +16,11 @@ def with_true_steps(readings: pl.DataFrame) -> pl.DataFrame:
     readings = readings.with_columns(sample=pl.int_range(pl.len()).over(SERIES))
     stated = readings.group_by(*ENTITY, "sample").agg(pl.col("step").first()).sort("sample")
     entities = stated.group_by(ENTITY).agg("sample", "step")
-    mended = [
+    corrected = [
         thread_steps(steps) if resource == "LWP" else _rising_steps(steps)
         for resource, steps in zip(entities["resource"], entities["step"].to_list(), strict=True)
     ]
-    steps = entities.with_columns(true=pl.Series(mended, dtype=pl.List(pl.Float64), strict=False))
+    steps = entities.with_columns(true=pl.Series(corrected, dtype=pl.List(pl.Float64), strict=False))
     steps = steps.explode("sample", "true", "step").filter(pl.col("true") != pl.col("step")).drop("step")
     # A series that misses a step is out of line with its entity's samples, but then its own steps rise.
     trusted = (pl.col("resource") != "LWP") & (pl.col("step").diff() > 0).all().over(SERIES)
@@ -66,5 +66,5 @@ def thread_roles(readings: pl.DataFrame) -> pl.DataFrame:
     first = pl.int_range(pl.len()).over(*PROCESS, "step") == 0
     alone = pl.len().over(*PROCESS, "step") == 1
     # Early builds state a true step there, which several threads then share.
-    doubted = ((role == "main") & ~first) | ((role == "monitor") & ~alone)
-    return threads.select(*ENTITY, role=pl.when(doubted).then(pl.lit("other")).otherwise(role))
+    uncertain = ((role == "main") & ~first) | ((role == "monitor") & ~alone)
+    return threads.select(*ENTITY, role=pl.when(uncertain).then(pl.lit("other")).otherwise(role))
