@@ -73,8 +73,16 @@ class _Part:
         readings = count(int(self.states["readings"].sum()), "reading")
         return f"{readings} of {count(self.gpus, 'GPU')}, with mean {listing(means, 4)}."
 
-    def finding(self, confidence: Confidence, warn: bool, hours: float | None = None, **text: Any) -> Finding:
+    def _idle_confidence(self) -> Confidence:
+        """Utilization is sampled and can miss work. Power and engine activity are second opinions."""
+        pif, engine = self.facts["pif"], self.facts["engine_activity_percent"]
+        if (pif or 0) >= gpu_models.MODERATE_FROM_PIF or (engine or 0) >= 2 * gpu_models.IDLE_BELOW_PERCENT:
+            return "low"
+        return "medium" if pif is None and engine is None else "high"
+
+    def finding(self, warn: bool, hours: float | None = None, **text: Any) -> Finding:
         """`hours` is the cost where that is less than the whole part. A short look lowers the confidence."""
+        confidence: Confidence = text.pop("confidence", None) or self._idle_confidence()
         brief = sums.seconds_per_gpu(self.all) < _BRIEF_SECONDS
         if self.snapshot or (confidence == "high" and brief):
             confidence = "low" if self.snapshot else "medium"
@@ -87,14 +95,6 @@ class _Part:
             confidence=confidence,
             **{"evidence": self.evidence()} | text,
         )
-
-
-def _idle_confidence(part: _Part) -> Confidence:
-    """Utilization is sampled and can miss work. Power and engine activity are second opinions."""
-    pif, engine = part.facts["pif"], part.facts["engine_activity_percent"]
-    if (pif or 0) >= gpu_models.MODERATE_FROM_PIF or (engine or 0) >= 2 * gpu_models.IDLE_BELOW_PERCENT:
-        return "low"
-    return "medium" if pif is None and engine is None else "high"
 
 
 def _place(row: dict[str, Any], *keys: str) -> str:
@@ -113,7 +113,6 @@ def _allocated_idle(totals: Totals) -> Iterator[Finding]:
     names = [_place(row, "cluster", "namespace", "pod") for row in pods.iter_rows(named=True)]
     most = "" if part.snapshot else f" ({amount(namespace['idle_gpu_hours'], 'GPU-hours')})"
     yield part.finding(
-        _idle_confidence(part),
         share >= _WARNING_SHARE,
         code="allocated_idle_gpus",
         subject=_place(namespace, "cluster", "namespace"),
@@ -127,15 +126,12 @@ def _allocated_idle(totals: Totals) -> Iterator[Finding]:
 
 def _holding_memory(totals: Totals) -> Iterator[Finding]:
     part = _Part(totals.states, pl.col("parked"))
-    parked = pl.col("parked").fill_null(False)
-    each = totals.states.group_by("gpu").agg(parked=hours(parked), all=hours())
-    long = each.filter(
-        pl.col("parked") >= _FORGOTTEN_HOURS, pl.col("parked") >= _WIDESPREAD_SHARE * pl.col("all")
-    )
-    if not part.gpus or (part.share < _NOTABLE_SHARE and long.is_empty() and not part.snapshot):
+    parked = hours(pl.col("parked").fill_null(False))
+    long = (parked >= _FORGOTTEN_HOURS) & (parked >= _WIDESPREAD_SHARE * hours())
+    forgotten = totals.states.group_by("gpu").agg(long=long)["long"].any()
+    if not part.gpus or (part.share < _NOTABLE_SHARE and not forgotten and not part.snapshot):
         return
     yield part.finding(
-        _idle_confidence(part),
         part.share >= _WARNING_SHARE,
         code="idle_gpus_holding_memory",
         subject=listing(part.worst()),
@@ -153,7 +149,6 @@ def _unused(totals: Totals) -> Iterator[Finding]:
         return
     state = "idle with no pod" if totals.holders.height else "idle"
     yield part.finding(
-        _idle_confidence(part),
         False,
         code="idle_gpus",
         subject="all GPUs",
@@ -188,16 +183,16 @@ def _bottlenecked(totals: Totals) -> Iterator[Finding]:
         caveat = "Tensor activity neither confirms this nor rules it out."
     if part.share_with(pl.col("limit_source") == "registry"):
         caveat += " The limit is the registry's; a lower cap on the cards would look the same."
+    saved, target = amount(part.facts["recoverable"], "GPU-hours"), percent(gpu_models.EFFICIENT_FROM_PIF)
     gain = (
         ""
         if part.snapshot
-        else f" If work follows power, it would take {amount(part.facts['recoverable'], 'GPU-hours')} less at "
-        f"{percent(gpu_models.EFFICIENT_FROM_PIF)} of the limit."
+        else f" If work follows power, it would take {saved} less at {target} of the limit."
     )
     yield part.finding(
-        confidence,
         confidence != "low",
         part.facts["recoverable"],
+        confidence=confidence,
         code="bottlenecked_gpus",
         subject=listing(part.worst("model")),
         message=f"{count(part.gpus, 'GPU')} looked busy but drew only {percent(part.facts['pif'])} of the power "
@@ -215,8 +210,8 @@ def _throttled(totals: Totals) -> Iterator[Finding]:
     share = (pl.col("weight") * pl.col("throttled")).sum() / pl.sum("weight")
     worst = totals.states.group_by("gpu").agg(share=share).select(pl.max("share")).item()
     yield part.finding(
-        "high",
         worst >= _NOTABLE_SHARE,
+        confidence="high",
         code="throttled_gpus",
         subject=listing(part.worst()),
         message=f"Heat or a hardware brake throttled {count(part.gpus, 'GPU')} {part.size()}; the worst in "

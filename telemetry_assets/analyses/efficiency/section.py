@@ -114,9 +114,8 @@ def _over_time(timeline: pl.DataFrame) -> Iterator[Chart]:
     low, high = means.select(low=pl.col(drawn[0]).min(), high=pl.col(drawn[0]).max()).row(0)
     reading = f"{named[drawn[0]]} ranges from {amount(low, '%')} to {amount(high, '%')}"
     if (gap := timeline.select(mean("gap_percent")).item()) is not None:
-        reading += (
-            f", and RFU runs {figure(abs(gap), 2)} points {'below' if gap > 0 else 'above'} it on average"
-        )
+        side = "below" if gap > 0 else "above"
+        reading += f", and RFU runs {figure(abs(gap), 2)} points {side} it on average"
     yield Chart("over-time", " and ".join(named[name] for name in drawn) + " over time", plot, f"{reading}.")
 
 

@@ -113,10 +113,8 @@ def compute_balance(experiment: Experiment, series: pl.DataFrame, meters: pl.Dat
         layouts += arranged.values()
         batch = _with_layouts(batch, list(arranged.values()))
         # Load shows when a meter was at rest, and divides it among pods, only if both are on one clock.
-        same_clock = on_one_clock(
-            around.filter(read), MACHINE, pl.col("series").is_in(batch["series"].implode())
-        )
-        other_clock = around.filter(read).join(same_clock, on="series", how="anti")
+        needed, is_meter = around.filter(read), pl.col("series").is_in(batch["series"].implode())
+        other_clock = needed.join(on_one_clock(needed, MACHINE, is_meter), on="series", how="anti")
         same_clock = around.join(other_clock, on="series", how="anti", maintain_order="left")
         idle = idle_power(experiment, batch, readings, same_clock)
         batch = batch.join(idle, on="series", how="left", maintain_order="left")
@@ -175,6 +173,12 @@ def compute_balance(experiment: Experiment, series: pl.DataFrame, meters: pl.Dat
     return balance
 
 
+def _with_totals(meters: pl.DataFrame, rows: pl.DataFrame, **totals: pl.Expr) -> pl.DataFrame:
+    """Add to each meter some aggregates of its own `rows`."""
+    sums = rows.group_by("series", maintain_order=True).agg(**totals)
+    return meters.join(sums, on="series", how="left", maintain_order="left")
+
+
 def _spans_clocks(pair: Comparison, clocks: dict[int, str]) -> bool:
     return len({clocks[series] for series in (*pair.whole_series, *pair.part_series)}) > 1
 
@@ -194,22 +198,17 @@ def _load(experiment: Experiment, meters: pl.DataFrame) -> tuple[pl.DataFrame, p
         )
         meters = meters.filter(pl.col("joins") == pl.col("series"))
     value = pl.col("value")
-    levels = readings.group_by("series").agg(
-        level=value.mean(), peak=value.max(), usual=value.filter(value > 0).median()
-    )
-    return meters.join(levels, on="series", how="left", maintain_order="left"), readings
+    usual = value.filter(value > 0).median()
+    return _with_totals(meters, readings, level=value.mean(), peak=value.max(), usual=usual), readings
 
 
 def _measured(meters: pl.DataFrame, stretches: pl.DataFrame) -> pl.DataFrame:
-    seconds = pl.col("seconds")
-    sums = stretches.group_by("series").agg(
-        joules=pl.sum("amount"),
-        covered_seconds=seconds.sum(),
-        bridged_seconds=seconds.filter(seconds > GAP_CADENCES * seconds.median()).sum(),
+    seconds, joules = pl.col("seconds"), pl.sum("amount")
+    bridged = seconds.filter(seconds > GAP_CADENCES * seconds.median()).sum()
+    meters = _with_totals(
+        meters, stretches, joules=joules, covered_seconds=seconds.sum(), bridged_seconds=bridged
     )
-    return meters.join(sums, on="series", how="left", maintain_order="left").with_columns(
-        pl.col("covered_seconds", "bridged_seconds").fill_null(0)
-    )
+    return meters.with_columns(pl.col("covered_seconds", "bridged_seconds").fill_null(0))
 
 
 def _arrange(
@@ -244,11 +243,8 @@ def _with_layouts(meters: pl.DataFrame, layouts: list[Layout]) -> pl.DataFrame:
 def _with_prices(meters: pl.DataFrame, flows: dict[str, pl.DataFrame]) -> pl.DataFrame:
     for column in ("carbon_grams", "cost"):
         priced = flows.get(column, flows["joules"].clear())
-        sums = priced.group_by("series", maintain_order=True).agg(
-            pl.sum("amount"), priced_seconds=pl.sum("seconds")
-        )
+        meters = _with_totals(meters, priced, amount=pl.sum("amount"), priced_seconds=pl.sum("seconds"))
         price = when_priced(pl.col("amount"), pl.col("priced_seconds"), pl.col("covered_seconds"))
-        meters = meters.join(sums, on="series", how="left", maintain_order="left")
         meters = meters.with_columns(price.alias(column)).drop("amount", "priced_seconds")
     return meters
 
@@ -291,12 +287,8 @@ def _totals(meters: pl.DataFrame) -> pl.DataFrame:
             mean_power_watts=known_sum((pl.col("joules") / covered).fill_null(pl.col("level"))),
         )
     )
-    joules = pl.col("joules")
-    return TOTALS.conform(
-        rows.with_columns(
-            kwh=joules / JOULES_PER_KWH, dynamic_joules=joules - pl.col("idle_joules"), partial=False
-        )
-    )
+    kwh, dynamic = pl.col("joules") / JOULES_PER_KWH, pl.col("joules") - pl.col("idle_joules")
+    return TOTALS.conform(rows.with_columns(kwh=kwh, dynamic_joules=dynamic, partial=False))
 
 
 def _check_own_figures(experiment: Experiment, balance: Balance) -> None:
@@ -304,14 +296,11 @@ def _check_own_figures(experiment: Experiment, balance: Balance) -> None:
     trials = balance.machines.group_by("trial").agg(
         pl.sum("joules"), pl.mean("coverage"), pl.first("seconds")
     )
-    trials = trials.with_columns(
-        subject="trial " + pl.col("trial"),
-        reported_joules=pl.col("trial").replace_strict(configured, default=None, return_dtype=pl.Float64),
-    )
+    reported = pl.col("trial").replace_strict(configured, default=None, return_dtype=pl.Float64)
+    trials = trials.with_columns(subject="trial " + pl.col("trial"), reported_joules=reported)
     figures = pl.concat([trials, jobs.own_figures(balance.jobs)], how="diagonal")
-    balance.reconciliation = RECONCILIATION.conform(
-        pl.concat([balance.reconciliation, reconcile_reported(figures)])
-    )
+    rows = pl.concat([balance.reconciliation, reconcile_reported(figures)])
+    balance.reconciliation = RECONCILIATION.conform(rows)
     if unmatched := sorted(set(configured) - {*trials["trial"], *balance.jobs["job"]}):
         problem = f"`energy.reported_joules` names {listing(unmatched)}, which is no job or trial here."
         fix = f"Use a job's id, or a trial such as {trials['trial'].min()!s}."

@@ -48,9 +48,7 @@ def mean_watts(balance: Balance) -> float:
 def reach(balance: Balance) -> str:
     """`32 machines`, or `154 of 1,024 machines`."""
     metered, machines = balance.counted["host"].n_unique(), balance.machines["host"].n_unique()
-    return (
-        count(machines, "machine") if metered == machines else f"{metered:,} of {count(machines, 'machine')}"
-    )
+    return ("" if metered == machines else f"{metered:,} of ") + count(machines, "machine")
 
 
 def _domain_shares(balance: Balance) -> str:
@@ -69,9 +67,7 @@ def conclude(balance: Balance) -> Conclusions:
         evidence = " ".join(warning.problem for warning in blocking)
         advice = " ".join(warning.fix for warning in blocking)
         withheld = Finding("energy_withheld", "warning", "total", message, advice, evidence)
-        return Conclusions(
-            [withheld], checks=_checks(balance), limits=f"The total is withheld. {blocking[0]}"
-        )
+        return Conclusions([withheld], [], _checks(balance), f"The total is withheld. {blocking[0]}")
     if not balance.totals["joules"].count():
         reason = "Energy needs at least two readings of a meter, close enough in time to be bridged."
         return Conclusions(checks=_checks(balance), limits=reason)
@@ -205,9 +201,8 @@ def _checks(balance: Balance) -> Iterator[CheckResult]:
     ]
     compared = count(balance.reconciliation.height, "comparison")
     if excess:
-        yield BALANCE.failed(
-            f"In {len(excess):,} of {compared} the parts exceed the whole. {excess[0]}.", excess
-        )
+        detail = f"In {len(excess):,} of {compared} the parts exceed the whole. {excess[0]}."
+        yield BALANCE.failed(detail, excess)
     elif balance.reconciliation.height:
         yield BALANCE.passed(f"No parts exceed their whole in {compared}.")
     yield METERS.failed(" ".join(map(str, balance.warnings))) if balance.warnings else METERS.passed()

@@ -150,9 +150,8 @@ def _settle_unplaced(unplaced: list[Meter], layout: Layout) -> None:
             layout.leave_out([meter], f"The same meter as {kept.source}.")
     meters = list(distinct.values())
     layout.untyped = [meter for meter in meters if meter.unclear]
-    one_each = len({(meter.kind, meter.source) for meter in meters}) == 1 and (
-        len({meter.entity for meter in meters}) == len(meters)
-    )
+    sources, entities = {(meter.kind, meter.source) for meter in meters}, {meter.entity for meter in meters}
+    one_each = len(sources) == 1 and len(entities) == len(meters)
     if one_each and not layout.counted:
         layout.counted = [meter for meter in meters if not meter.unclear]
     elif layout.counted and not any(meter.tabular for meter in meters):
@@ -209,22 +208,17 @@ def lay_out(meters: Sequence[Meter], count: Sequence[str], count_pods: bool) -> 
     if unplaced := [meter for meter in live if not meter.placed]:
         _settle_unplaced(unplaced, layout)
     if count:
-        layout.counted = [
-            meter for meter in meters if not meter.unclear and _is_named(meter, count, hardware)
-        ]
-        layout.overlapping, layout.untyped = (
-            [],
-            [m for m in layout.untyped if _is_named(m, count, hardware)],
-        )
+        named = [meter for meter in meters if _is_named(meter, count, hardware)]
+        layout.counted = [meter for meter in named if not meter.unclear]
+        layout.overlapping, layout.untyped = [], [meter for meter in layout.untyped if meter in named]
         layout.leave_out(meters, "Not in energy.count.")
         layout.matched = [name for name in count if any(_is_named(m, [name], hardware) for m in meters)]
         layout.nested = list(_nested(layout.counted))
     layout.comparisons = list(_comparisons(hardware, pods, own, layout.counted))
     if not count and count_pods and pods and all(meter.kind == "gpu" for meter in layout.counted):
         repeats = ("total", "platform", "gpu") if layout.counted else ()
-        layout.counted += _outermost(
-            {d: parts for d, parts in pods.items() if d not in repeats}, None, layout
-        )
+        others = {domain: parts for domain, parts in pods.items() if domain not in repeats}
+        layout.counted += _outermost(others, None, layout)
     for meter in layout.counted:
         layout.notes.pop(meter.series, None)
     return layout

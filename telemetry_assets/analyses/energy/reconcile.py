@@ -30,12 +30,11 @@ def reconcile(comparisons: list[Located], stretches: pl.DataFrame) -> pl.DataFra
         orient="row",
     )
     lives = stretches.group_by("series").agg(
-        first_seen=pl.min("start"), last_seen=pl.max("stop"), step=pl.median("seconds")
+        since=pl.min("start"), until=pl.max("stop"), step=pl.median("seconds")
     )
     members = members.join(lives, on="series", how="left")
-    windows = members.join(_blocks(members, stretches), on="comparison").filter(
-        pl.col("needed") | ((pl.col("first_seen") < pl.col("stop")) & (pl.col("last_seen") > pl.col("start")))
-    )
+    present = (pl.col("since") < pl.col("stop")) & (pl.col("until") > pl.col("start"))
+    windows = members.join(_blocks(members, stretches), on="comparison").filter(pl.col("needed") | present)
     seconds, amount = seconds_between(pl.col("start"), pl.col("stop")), pl.col("amount")
     covered = ~pl.col("needed") | (pl.col("covered_seconds") >= _FULLY_COVERED * seconds)
     sums = (
@@ -70,9 +69,7 @@ def _blocks(members: pl.DataFrame, stretches: pl.DataFrame) -> pl.DataFrame:
         .group_by("series", position=position, run=run)
         .agg(pl.min("start"), pl.max("stop"))
     )
-    return (
-        clocks.select("comparison", "series").join(blocks, on="series").select("comparison", "start", "stop")
-    )
+    return clocks.join(blocks, on="series").select("comparison", "start", "stop")
 
 
 def reconcile_reported(figures: pl.DataFrame) -> pl.DataFrame:
@@ -99,6 +96,5 @@ def _with_remainder(rows: pl.DataFrame) -> pl.DataFrame:
 
 def exceeding(reconciliation: pl.DataFrame) -> pl.DataFrame:
     """The comparisons in which the parts exceed the whole by more than meters may differ, worst first."""
-    return reconciliation.filter(pl.col("remainder_percent") < -100 * TOLERANCE).sort(
-        "remainder_percent", maintain_order=True
-    )
+    remainder = pl.col("remainder_percent")
+    return reconciliation.filter(remainder < -100 * TOLERANCE).sort(remainder, maintain_order=True)

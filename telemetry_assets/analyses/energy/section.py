@@ -56,9 +56,8 @@ def _unit(joules: float) -> tuple[float, str]:
 def _energy_bars(parts: pl.DataFrame, typical_joules: float) -> Figure:
     """Stacked bars from the columns name, part and joules."""
     size, unit = _unit(typical_joules)
-    return charts.bars(
-        parts.with_columns(pl.col("joules") / size), "name", "joules", f"Energy ({unit})", "part"
-    )
+    scaled = parts.with_columns(pl.col("joules") / size)
+    return charts.bars(scaled, "name", "joules", f"Energy ({unit})", "part")
 
 
 def _table(title: str, frame: pl.DataFrame, headers: dict[str, str], note: str) -> Block:
@@ -196,17 +195,11 @@ def _meters(totals: pl.DataFrame) -> Block:
     ).with_columns(
         note=pl.when("counted").then(pl.lit("Yes")).otherwise("No. " + pl.col("note").fill_null(""))
     )
-    headers = {"entity": "Entity", "domain": "Domain", "joules": "Energy", "mean_power_watts": "Mean (W)"}
-    headers |= {
-        "idle_watts": "Idle (W)",
-        "idle_basis": "Idle from",
-        "coverage": "Coverage (%)",
-        "note": "Counted",
-    }
+    headers = trial_header(totals) | {"entity": "Entity", "domain": "Domain", "joules": "Energy"}
+    headers |= {"mean_power_watts": "Mean (W)", "idle_watts": "Idle (W)", "idle_basis": "Idle from"}
+    headers |= {"coverage": "Coverage (%)", "note": "Counted"}
     note = "An idle power from the floor is the lowest steady power of hardware that was never seen idle: an upper bound."
-    return _table(
-        "Meters", shown, trial_header(totals) | headers, note if "floor" in shown["idle_basis"] else ""
-    )
+    return _table("Meters", shown, headers, note if "floor" in shown["idle_basis"] else "")
 
 
 def _share_chart(name: str, shares: pl.DataFrame) -> Chart:

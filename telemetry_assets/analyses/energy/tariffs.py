@@ -91,11 +91,8 @@ def with_greenest_start(jobs: pl.DataFrame, steps: pl.DataFrame, reach: timedelt
     lengths, amounts = steps["seconds"].to_numpy(), steps["amount"].to_numpy()
     knots = np.column_stack([opens, opens + lengths]).ravel()
     totals = [np.column_stack([np.cumsum(v) - v, np.cumsum(v)]).ravel() for v in (amounts, lengths)]
-    starts: list[int | None] = []
-    savings: list[float | None] = []
-    for start, stop, joules in jobs.select(
-        pl.col("start", "stop").to_physical() / SECOND, "joules"
-    ).iter_rows():
+    moves: list[tuple[int | None, float | None]] = []
+    for start, stop, joules in jobs.select(pl.col("start", "stop").to_physical() / SECOND, "joules").rows():
         length, earliest, latest = stop - start, start - reach.total_seconds(), start + reach.total_seconds()
         # The mean of a step function is lowest where one end of the job meets a step, or at the reach's end.
         edges = knots[np.searchsorted(knots, earliest) : np.searchsorted(knots, latest + length, "right")]
@@ -107,13 +104,10 @@ def with_greenest_start(jobs: pl.DataFrame, steps: pl.DataFrame, reach: timedelt
         )
         known = (covered > 0) & (covered >= length - 1e-3)
         if not joules or not known[0]:
-            starts.append(None)
-            savings.append(None)
+            moves.append((None, None))
             continue
         intensity = np.where(known, amount / length, np.inf).round(6)
-        starts.append(round(options[intensity.argmin()] * SECOND))
-        savings.append((intensity[0] - intensity.min()) * joules / JOULES_PER_KWH)
-    return jobs.with_columns(
-        greenest_start=pl.Series(starts, dtype=pl.Int64).cast(UTC_TIME),
-        carbon_saving_grams=pl.Series(savings, dtype=pl.Float64),
-    )
+        saving = (intensity[0] - intensity.min()) * joules / JOULES_PER_KWH
+        moves.append((round(options[intensity.argmin()] * SECOND), saving))
+    best = pl.DataFrame(moves, {"greenest_start": pl.Int64, "carbon_saving_grams": pl.Float64}, orient="row")
+    return jobs.hstack(best.cast({"greenest_start": UTC_TIME}))

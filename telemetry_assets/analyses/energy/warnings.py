@@ -63,9 +63,8 @@ def unread_warnings(experiment: Experiment, series: pl.DataFrame) -> Iterator[Me
             unit = f"{unit}/{period[1]}"
         key = json.dumps(names[0], ensure_ascii=False)
         problem = f"No unit is stated for {listing(names)}, so no energy is taken from there."
-        yield MeterWarning(
-            problem, f'State each unit in experiment.toml, as in `metrics.{key}.unit = "{unit}"`.'
-        )
+        fix = f'State each unit in experiment.toml, as in `metrics.{key}.unit = "{unit}"`.'
+        yield MeterWarning(problem, fix)
 
 
 def zone_warning(result: str, withholds: bool = False) -> MeterWarning:

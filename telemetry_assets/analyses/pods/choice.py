@@ -91,15 +91,11 @@ def target_finding(scaling: Scaling, settings: PodSettings, blind_timer: bool) -
     within = [replicas for replicas, (latency, *_) in options.items() if latency <= target]
     if not within:
         quickest = min(options, key=lambda replicas: options[replicas][0])
-        return Finding(
-            "latency_target",
-            "warning",
-            name,
-            f"No measured count of {name} meets {goal}. The lowest is {duration(options[quickest][0])}, "
-            f"at {count(quickest, 'replica')}.",
-            "Make a request cheaper, use a faster machine, or relax the target.",
-            f"Counts from {fewest} to {max(options)} were compared.",
-        )
+        lowest = f"{duration(options[quickest][0])}, at {count(quickest, 'replica')}"
+        message = f"No measured count of {name} meets {goal}. The lowest is {lowest}."
+        advice = "Make a request cheaper, use a faster machine, or relax the target."
+        evidence = f"Counts from {fewest} to {max(options)} were compared."
+        return Finding("latency_target", "warning", name, message, advice, evidence)
     best = within[fewest_for_full_throughput(within, [options[replicas][1] for replicas in within])]
     latency, rate, measured = options[best]
     advice = f"Run {count(best, 'replica')}"

@@ -112,9 +112,8 @@ def _stragglers(trace: Trace) -> Iterator[Fault]:
         sure = lag.n >= _MIN_STEPS and excess - 3 * (lag.standard_error or 0) > _SURELY_STRAGGLING
         if sure and excess > max(_STRAGGLING, _DEVIATIONS * deviation):
             ratio = float(np.exp(excess))
-            yield Fault(
-                trace, trace.pods[pod], ratio, f"takes {figure(ratio, 2)} times as long as its peers in"
-            )
+            text = f"takes {figure(ratio, 2)} times as long as its peers in"
+            yield Fault(trace, trace.pods[pod], ratio, text)
 
 
 def straggler_finding(workload: Workload) -> Finding | None:

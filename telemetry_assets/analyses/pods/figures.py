@@ -159,6 +159,7 @@ def time_charts(workload: Workload, place: int) -> Iterator[Chart]:
 def distribution_charts(workloads: list[Workload]) -> Iterator[Chart]:
     for metric in dict.fromkeys((names.LATENCY, *names.MEASURED)):
         boxes: list[dict[str, Any]] = []
+        label, axis = label_of(metric), CATALOGUE[metric].axis
         widest, levels = (0.0, ""), []
         for workload in workloads:
             points = [p for p in workload.points if metric in p.metrics and p.readings(metric).size]
@@ -169,20 +170,14 @@ def distribution_charts(workloads: list[Workload]) -> Iterator[Chart]:
             boxes.append({"type": "box", "name": workload.name, "x": [p.replicas for p in points], **parts})
             levels += [cuts.min(), cuts.max()]
             for point, (low, *_, high) in zip(points, cuts, strict=True):
-                text = (
-                    f"{workload.name} at {point.counted}: {spelled(low, metric)} to {spelled(high, metric)}"
-                )
-                widest = max(widest, (high - low, text))
+                ends = f"{spelled(low, metric)} to {spelled(high, metric)}"
+                widest = max(widest, (high - low, f"{workload.name} at {point.counted}: {ends}"))
         if widest[0] > 0:
             counts = sorted({replicas for box in boxes for replicas in box["x"]})
             axes = {"xaxis": {"type": "category", "categoryarray": counts}, "yaxis": _value_axis(levels)}
-            plot = charts.figure(
-                boxes, "Replicas", CATALOGUE[metric].axis, boxmode="group", showlegend=True, **axes
-            )
+            plot = charts.figure(boxes, "Replicas", axis, boxmode="group", showlegend=True, **axes)
             reading = f"Whiskers span the middle 90% of readings, which is widest for {widest[1]}."
-            yield Chart(
-                names.chart_id("distribution", metric), label_of(metric), plot, reading, "Distributions"
-            )
+            yield Chart(names.chart_id("distribution", metric), label, plot, reading, "Distributions")
 
 
 def correlation_chart(workload: Workload, place: int) -> Iterator[Chart]:

@@ -31,16 +31,13 @@ def _template(workload: Workload, replicas: int) -> Point:
 
 def _between(workload: Workload, values: list[float], replicas: int) -> float:
     """Interpolate a value of each sound point, and hold it level past the ends."""
-    known = [
-        (p.replicas, value) for p, value in zip(workload.sound, values, strict=True) if np.isfinite(value)
-    ]
-    return float(np.interp(replicas, *np.transpose(known))) if known else np.nan
+    counts, finite = np.array([point.replicas for point in workload.sound]), np.isfinite(values)
+    return float(np.interp(replicas, counts[finite], np.array(values)[finite])) if finite.any() else np.nan
 
 
 def _levels(scaling: Scaling, replicas: int) -> dict[str, float]:
     """The mean that each metric should have."""
-    workload, machine = scaling.workload, scaling.machine
-    points = workload.sound
+    workload, machine, points = scaling.workload, scaling.machine, scaling.workload.sound
     held = {
         m: _between(workload, [p.means[m] for p in points], replicas) for m in (*names.OWN, *names.SHARED)
     }

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 import numpy as np
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.curves import Array
 from telemetry_assets.analyses.pods.membership import Members, Row, find_members
-from telemetry_assets.analyses.pods.percentiles import percentile
 from telemetry_assets.analyses.pods.trace import Mask, Trace, mark_dead_pods, mean
 from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.storage.experiment import Experiment
@@ -41,7 +40,7 @@ def _native_step(members: Members) -> float:
 
 
 def _axis(members: Members, step_seconds: float) -> NDArray[np.int64]:
-    """The steps that some series spans. One stray time stamp stretches a series only by its readings."""
+    """The steps that some series spans. An outlying time stamp adds only a bounded number of steps."""
     step = step_seconds * _MICRO
     spans: list[tuple[float, float]] = []
     for row in _clock_rows(members):
@@ -49,9 +48,7 @@ def _axis(members: Members, step_seconds: float) -> NDArray[np.int64]:
         cadence = (row["cadence_seconds"] or step_seconds) * _MICRO
         start = min(start + cadence * row["rate"], stop)
         reach = _MAX_SILENT_STEPS * cadence + row["samples"] * cadence
-        spans += (
-            [(start, stop)] if stop - start <= 2 * reach else [(start, start + reach), (stop - reach, stop)]
-        )
+        spans += [(start, min(start + reach, stop)), (max(stop - reach, start), stop)]
     origin = min(start for start, _ in spans)
     indexes = {(round((start - origin) / step), round((stop - origin) / step)) for start, stop in spans}
     steps = np.unique(np.concatenate([np.arange(first, last + 1) for first, last in indexes]))
@@ -74,12 +71,8 @@ def _on_axis(trace: Trace, times: NDArray[np.int64], values: Array) -> Array:
 def _readings(experiment: Experiment, numbers: list[int]) -> Iterator[tuple[int, NDArray[np.int64], Array]]:
     wanted = experiment.series.filter(experiment.series["series"].is_in(numbers))
     for batch in experiment.batches(wanted, by=("series",)):
-        readings = experiment.readings(batch)
-        times, values = readings["time"].to_physical().to_numpy(), readings["value"].to_numpy()
-        found, starts = np.unique(readings["series"].to_numpy(), return_index=True)
-        yield from zip(
-            found.tolist(), np.split(times, starts[1:]), np.split(values, starts[1:]), strict=False
-        )
+        for (number,), own in experiment.readings(batch).partition_by("series", as_dict=True).items():
+            yield number, own["time"].to_physical().to_numpy(), own["value"].to_numpy()
 
 
 class _Gathered:
@@ -153,6 +146,24 @@ class _Gathered:
         present = [name for name in names.SHARED if np.isfinite(trace.shared.get(name, np.nan)).any()]
         trace.shared = {name: trace.shared[name] for name in present}
         return trace
+
+
+def percentile(buckets: Mapping[float, Array], share: float) -> Array:
+    """Interpolate inside the bucket that holds the rank, as `histogram_quantile` does.
+
+    `buckets` gives, for each upper bound, the requests at each step that took no longer. A rank past the
+    last finite bound is unknown, where Prometheus would report that bound.
+    """
+    bounds = np.array([0.0, *sorted(buckets)])
+    within = np.array([buckets[bound] for bound in bounds[1:]])
+    within = np.maximum.accumulate(np.vstack([np.zeros(within.shape[1]), within]), axis=0)
+    rank = share * within[-1]
+    upper = np.maximum((within >= rank).argmax(axis=0), 1)
+    steps = np.arange(len(rank))
+    below, above = within[upper - 1, steps], within[upper, steps]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        value = bounds[upper - 1] + (bounds[upper] - bounds[upper - 1]) * (rank - below) / (above - below)
+    return np.where(np.isfinite(value) & np.isinf(bounds[-1]), value, np.nan)
 
 
 def _bound(row: Row) -> float | None:

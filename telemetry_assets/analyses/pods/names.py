@@ -23,9 +23,7 @@ GPU_HELD = "gpu_allocated"
 
 NODE_BUSY, NODE_POWER = "node_cpu_percent", "platform_power_watts"
 NODE_MEMORY_USED, NODE_MEMORY_AVAILABLE = "node_memory_used_percent", "node_memory_available_bytes"
-NODE_PRESSURE = {
-    f"pod_{of}_pressure_percent": f"node_{of}_pressure_percent" for of in ("cpu", "memory", "io")
-}
+NODE_PRESSURE = {name: name.replace("pod", "node") for name in (CPU_PRESSURE, MEMORY_PRESSURE, IO_PRESSURE)}
 NODE = (NODE_BUSY, NODE_MEMORY_USED, NODE_MEMORY_AVAILABLE, *NODE_PRESSURE.values(), NODE_POWER)
 
 SHARED = (*SERVICE, *GPU, *NODE)

@@ -29,9 +29,7 @@ _CLEAR_GROWTH = 1.5
 # A latency that gains less than this part of the wait has little to do with throughput.
 _MIN_TIMED_SHARE = 0.1
 
-LATENCIES = {"mean": names.LATENCY} | {
-    f"p{100 * share:.0f}": name for name, share in names.PERCENTILES.items()
-}
+LATENCIES = {"mean": names.LATENCY} | {name.split("_")[2]: name for name in names.PERCENTILES}
 _FAMILIES = {
     names.THROUGHPUT: curves.THROUGHPUT,
     **dict.fromkeys(LATENCIES.values(), curves.LATENCY),
@@ -183,9 +181,8 @@ def _apply_littles_law(scaling: Scaling) -> None:
     if not held or max(held) > ONE_AT_A_TIME:
         return
     value = np.minimum(latency.value, max(1, *held) * scaling.counts / throughput.value)
-    scaling.predictions[names.LATENCY] = replace(
-        latency, value=value, low=latency.low * value / latency.value
-    )
+    low = latency.low * value / latency.value
+    scaling.predictions[names.LATENCY] = replace(latency, value=value, low=low)
 
 
 def _hold_to_limits(scaling: Scaling) -> None:

@@ -64,9 +64,8 @@ def _statistics(workloads: list[Workload]) -> Iterator[Block]:
                 found, unit = (statistics(values / 1e6), "MB") if unit == "B" else (statistics(values), unit)
                 scope = "pod" if metric in names.OWN else f"shared: {CATALOGUE[metric].kind}"
                 numbers = (float(found[name]) for name in ("min", "max", "mean", "sd"))
-                listed.append(
-                    (workload.name, f"{figures.label_of(metric)} ({unit})", scope, values.size, *numbers)
-                )
+                label = f"{figures.label_of(metric)} ({unit})"
+                listed.append((workload.name, label, scope, values.size, *numbers))
     header = ("Workload", "Metric", "Scope", "N", "Min", "Max", "Mean", "SD")
     yield from _table("Statistics of each metric", header, listed, _WEIGHTING)
 

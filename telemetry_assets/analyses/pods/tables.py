@@ -95,9 +95,8 @@ def _features(trace: Trace) -> pl.DataFrame:
     }
     for metric in names.MEASURED:
         if metric in trace.own or metric in trace.shared:
-            columns |= {
-                f"{metric}_{name}": value for name, value in statistics(trace.per_pod(metric)).items()
-            }
+            found = statistics(trace.per_pod(metric))
+            columns |= {f"{metric}_{name}": value for name, value in found.items()}
     return pl.DataFrame(columns)
 
 

@@ -131,6 +131,7 @@ def test_pods_get_the_gpus_they_hold_and_the_rest_by_their_part_of_the_cpu_time(
     assert shares == pytest.approx({"train": 600 * 225, "web": 600 * 50, None: 600 * 25})
 
 
+@pytest.mark.slow
 def test_the_simulated_cluster_gives_its_planted_joules_every_time(tmp_path):
     truth = energy.write(tmp_path, hosts=3, hours=3)
     result, again = (support.analyse(tmp_path, *ALL) for _ in range(2))

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from telemetry_assets.analyses.pods.loading import percentile
 from telemetry_assets.analyses.pods.names import workload_of
-from telemetry_assets.analyses.pods.percentiles import percentile
 from telemetry_assets_tests import support
 from telemetry_assets_tests.analyses.pods.builders import write_reply
 
