@@ -36,12 +36,19 @@ HOME_HELP = (
 _INTERRUPTED = 130
 # The flags after a recorded program are its own, and a query may start with a `--` comment.
 _PARSING = {"record": {"allow_interspersed_args": False}, "sql": {"ignore_unknown_options": True}}
+_HomeText = Annotated[str | None, typer.Option(metavar="DIR", help=HOME_HELP)]
+
+
+def _group(home: _HomeText = None) -> None:
+    """Accepts `--home` between a command and its subcommand."""
 
 
 def load_command(name: str) -> Any:
     """Import a command. Its module's `main` is a function, or a dictionary of them by subcommand."""
     main = import_module(f"{__name__}.{name}").main
     commands = typer.Typer(name=name, help=f"{COMMANDS[name]}.", add_completion=False, rich_markup_mode=None)
+    if isinstance(main, dict):
+        commands.callback()(_group)
     for each, function in (main if isinstance(main, dict) else {name: main}).items():
         about = function.__doc__ or f"{COMMANDS[name]}."
         summary = about.partition("\n")[0]
@@ -72,7 +79,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 def _root(
-    home: Annotated[str | None, typer.Option(metavar="DIR", help=HOME_HELP)] = None,
+    home: _HomeText = None,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,

@@ -130,6 +130,23 @@ def test_the_home_is_the_flag_else_the_variable_else_the_checkouts(tmp_path, mon
     assert (Home().root.name, Home("given").root.name) == ("set", "given")
 
 
+def test_the_home_may_follow_the_command_and_the_last_one_wins(tmp_path, call):
+    assert str(tmp_path / "later") in call("list", "--home", tmp_path / "later")[2]
+    assert call("simulate", "--home", tmp_path, "hpc", "--help")[0] == 0
+
+
+def test_a_query_may_start_with_a_comment(call):
+    assert call("sql", "-- the answer\nselect 1 as n", "--format", "csv")[:2] == (0, "n\n1\n")
+
+
+def test_an_interrupt_exits_with_130(call, monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("telemetry_assets.cli.list.statuses", interrupted)
+    assert call("list") == (130, "", "telemetry: interrupted.\n")
+
+
 def test_the_python_interface_runs_and_reads(tmp_path, home):
     name = telemetry_assets.run(meter(tmp_path / "site"), settings={"grid": {"step": "1h"}}, home=home.root)
     assert telemetry_assets.table("aligned_grid", name, home=home.root)["samples"].to_list() == [12, 12]

@@ -152,7 +152,7 @@ def test_settings_map_a_column_to_a_metric_and_a_label_to_a_role(tmp_path):
 def test_batches_give_the_same_tables_as_one_pass(monkeypatch):
     whole = support.load(support.recorded("node-exporter"))
     monkeypatch.setattr("telemetry_assets.storage.experiment.BATCH_SAMPLES", 500)
-    monkeypatch.setattr("telemetry_assets.ingest.regroup._MOST_HELD", 2000)
+    monkeypatch.setattr("telemetry_assets.ingest.regroup._MAX_HELD", 2000)
     batched = support.load(support.recorded("node-exporter"))
     for table in ("raw_scrapes", "raw_series", "files", "signals", "signal_series", "aligned_grid"):
         assert batched.table(table).equals(whole.table(table)), table
