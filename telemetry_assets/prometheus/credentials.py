@@ -1,4 +1,4 @@
-"""Who we are to the server. Read from the environment, and kept out of every message and file."""
+"""The server's credentials. They are read from the environment, and kept out of every message and file."""
 
 import base64
 import json

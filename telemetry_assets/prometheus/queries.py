@@ -62,7 +62,7 @@ def _fetched(
 
 
 def _labels(client: Client, selector: Selector, window: Window) -> list[str]:
-    """The label names in use. They only let the server narrow a query, so none will do."""
+    """The label names in use. They only let the server narrow a query, so an empty list is safe."""
     times = {"start": str(window.start.timestamp()), "end": str(window.end.timestamp())}
     try:
         return client.ask("labels", {"match[]": str(selector), **times}, Reply[list[str]]).data

@@ -1,7 +1,7 @@
 """A HotSpot JVM's own count of waits for monitors, from the file that it keeps for `jstat`.
 
 A thread that is blocked on a monitor wakes every second to try it again. To the kernel that is a retry loop,
-and only the JVM knows that the wake-up came to nothing.
+and only the JVM knows that the wake-up failed.
 """
 
 import struct

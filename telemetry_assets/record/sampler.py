@@ -29,7 +29,7 @@ SIGNAL_STATUS = 128  # Shells report a death by signal N as 128 + N.
 
 
 class Recording:
-    """Writes steps, each flushed whole, so that a crash loses at most the step in hand."""
+    """Writes steps, each flushed whole, so that a crash loses at most the current step."""
 
     def __init__(self, file: TextIO, pid: int, period_seconds: float) -> None:
         self._file = file

@@ -50,7 +50,7 @@ class Change(NamedTuple):
 
 
 def _margin(row: dict[str, Any], intervals: int) -> float | None:
-    """Half of Welch's interval, widened (Bonferroni) so that many measures do not breed false alarms."""
+    """Half of Welch's interval, widened (Bonferroni) so that many measures do not raise false alarms."""
     sides = [(row["standard_error"], row["n"]), (row["standard_error_after"], row["n_after"])]
     if any(error is None for error, _ in sides):
         return None

@@ -22,7 +22,7 @@ _NOUNS = {
     "queue": "queue",
     "nodegroup": "nodegroup",
 }
-# Warnings that the pipeline fully allows for, so that no figure suffers. What needs a power limit is left out.
+# Warnings that the analyses fully allow for, so that no figure is wrong. What needs a power limit is left out.
 _HARMLESS = ("duplicates", "constant_metrics", "counter_resets", "gpu_power_limits")
 
 

@@ -129,7 +129,7 @@ def _schedule(random: np.random.Generator, hosts: list[str], intervals: int, ste
 
 
 def _load(random: np.random.Generator, labels: NDArray[np.object_]) -> Floats:
-    """One row per field of `Load`, and a column an interval."""
+    """One row per field of `Load`, and one column per interval."""
     levels = np.array([WORK.get(label, IDLE) for label in labels]).T
     spread = np.array(Load(cpu=0.05, memory=0.01, disk=0.05, network=0.05))[:, None]
     load = levels * (1 + spread * random.standard_normal(levels.shape))
@@ -195,7 +195,7 @@ def _scrapes(
     ]
 
 
-def _spelt(seconds: int) -> str:
+def _timestamp(seconds: int) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}"
 
 
@@ -204,7 +204,7 @@ def _sacct(jobs: list[Job], times: NDArray[np.int64]) -> str:
     for job in jobs:
         numbers = "-".join(host.removeprefix("node") for host in job.hosts)
         nodes = f"node[{numbers}]" if len(job.hosts) > 1 else job.hosts[0]
-        period = f"{_spelt(times[job.first])}|{_spelt(times[job.last])}"
+        period = f"{_timestamp(times[job.first])}|{_timestamp(times[job.last])}"
         lines.append(
             f"{job.id}|{_JOB_NAMES[job.regime]}|{nodes}|{THREADS * len(job.hosts)}|{period}|COMPLETED"
         )
@@ -215,5 +215,5 @@ def _intensity(stop: int) -> str:
     """A grid with much solar power: cleanest at noon. It reaches a day past the recording on both sides."""
     hours = np.arange(START - 86_400, stop + 86_400, 3600)
     grams = 300 + 140 * np.cos(2 * np.pi * (hours % 86_400) / 86_400)
-    rows = (f"{_spelt(hour)}Z,{value:.0f}\n" for hour, value in zip(hours.tolist(), grams, strict=True))
+    rows = (f"{_timestamp(hour)}Z,{value:.0f}\n" for hour, value in zip(hours.tolist(), grams, strict=True))
     return "time,carbon intensity [g/kWh]\n" + "".join(rows)

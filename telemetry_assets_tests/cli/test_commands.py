@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -9,6 +10,14 @@ from telemetry_assets.defs.deployment.instance import open_instance
 from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import meter, write
+
+
+@pytest.fixture(scope="module")
+def loaded(tmp_path_factory):
+    """A folder with `site`, and a `home` that holds its tables."""
+    folder = tmp_path_factory.mktemp("loaded")
+    support.load(meter(folder / "site"), home=folder / "home")
+    return folder
 
 
 def rows(call, query):
@@ -86,8 +95,8 @@ def test_a_wrong_call_exits_2_with_the_cause_and_stores_nothing(tmp_path, home, 
         "from enable_logging(storage = 'file', storage_path = '{}/home/warehouse/out')",
     ],
 )
-def test_sql_reads_the_tables_and_nothing_else_and_never_writes(tmp_path, home, call, query):
-    support.load(meter(tmp_path / "site"), home=home)
+def test_sql_reads_the_tables_and_nothing_else_and_never_writes(tmp_path, loaded, call, query):
+    shutil.copytree(loaded, tmp_path, dirs_exist_ok=True)
     assert call("sql", query.format(tmp_path))[0] in (1, 2)
     assert not list(tmp_path.rglob("out*"))
     assert rows(call, "select count(*) as n from signals") == [{"n": 24}]

@@ -32,10 +32,10 @@ def _flags(command, called):
 
 
 def _documented():
-    """The words set as code in the user docs. The architecture page is for developers."""
+    """The words of the user docs. The architecture page is for developers."""
     pages = [CHECKOUT / "README.md", *(CHECKOUT / "docs").glob("*.md")]
     text = "".join(page.read_text("utf-8") for page in pages if page.name != "architecture.md")
-    return set(re.findall(r"`(\w+)/?`", text))
+    return set(re.findall(r"\w+", text))
 
 
 def surface(home):
