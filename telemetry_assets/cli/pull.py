@@ -192,7 +192,7 @@ def main(
     settings, now = _settings(home, given), datetime.now(UTC).replace(microsecond=0)
     flags = _Flags(given_settings(config, assignments), replace, no_run, strict, force)
     if backfill and not start:
-        return _backfill(flags, home, settings, landing.looked_after(home, settings, now))
+        return _backfill(flags, home, settings, landing.scheduled_windows(home, settings, now))
     if not backfill and (window or force):
         raise UsageError("--window and --force go with --backfill.")
     first, last = _period(start, end, settings.timezone, now)

@@ -75,7 +75,7 @@ def definitions(home: Home) -> dg.Definitions:
     def prometheus_schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
         if not configured:
             return dg.SkipReason(_NOT_SET_UP)
-        recent = landing.looked_after(home, settings, context.scheduled_execution_time)
+        recent = landing.scheduled_windows(home, settings, context.scheduled_execution_time)
         due, skipped = [], []
         for window in recent:
             conflict = landing.conflict(home, settings, window)

@@ -5,14 +5,14 @@ import polars as pl
 from telemetry_assets import words
 from telemetry_assets.ingest.scrapes import OUT_OF_RANGE
 from telemetry_assets.schemas import quality
-from telemetry_assets.schemas.checks import MOST_OFFENDERS, CheckResult, Notes, judged, noted
+from telemetry_assets.schemas.checks import MAX_OFFENDERS, CheckResult, Notes, judged, noted
 from telemetry_assets.schemas.tables import UNPAIRED
 from telemetry_assets.settings import Settings
 
 
 def _places(rejects: pl.DataFrame) -> list[str]:
     place = pl.format("{}, line {}: {}", "file", pl.col("line").fill_null(0), "reason")
-    return rejects.head(MOST_OFFENDERS).select(place).to_series().to_list()
+    return rejects.head(MAX_OFFENDERS).select(place).to_series().to_list()
 
 
 def input_notes(rejects: pl.DataFrame) -> dict[str, list[str]]:

@@ -81,7 +81,7 @@ def is_complete(home: Home, window: Window) -> bool:
     return found is not None and found.complete
 
 
-def looked_after(home: Home, settings: PullSettings, now: datetime) -> list[Window]:
+def scheduled_windows(home: Home, settings: PullSettings, now: datetime) -> list[Window]:
     """The windows that a schedule keeps complete, oldest first."""
     return recent_windows(now, [entry.name for entry in files.children(home.landing)], settings)
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from telemetry_assets.errors import TelemetryError
 
-MOST_OFFENDERS = 20
+MAX_OFFENDERS = 20
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Check:
         return CheckResult(self.name, True, detail)
 
     def failed(self, detail: str, offenders: Sequence[str] = ()) -> CheckResult:
-        return CheckResult(self.name, False, detail, tuple(offenders[:MOST_OFFENDERS]))
+        return CheckResult(self.name, False, detail, tuple(offenders[:MAX_OFFENDERS]))
 
     def unless(self, offenders: Sequence[str], detail: str) -> CheckResult:
         """Fail with `detail` if there are offenders, else pass."""
@@ -87,7 +87,7 @@ Notes = Mapping[str, Sequence[str]]
 
 
 def judged(check: Check, offending: pl.DataFrame, each: pl.Expr, detail: str) -> CheckResult:
-    return check.unless(offending.head(MOST_OFFENDERS).select(each).to_series().to_list(), detail)
+    return check.unless(offending.head(MAX_OFFENDERS).select(each).to_series().to_list(), detail)
 
 
 def noted(check: Check, notes: Sequence[str]) -> CheckResult:

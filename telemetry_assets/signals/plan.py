@@ -90,7 +90,7 @@ class _Movement(NamedTuple):
         return self.falls >= _MIN_FALLS and self.falls > _MAX_FALLS_SHARE * (self.rises + self.falls)
 
 
-def counter_cure(name: str) -> str:
+def counter_fix(name: str) -> str:
     """What to set for a series that has a counter's name and may be a function of that counter."""
     if unit := energy_counter_unit(name):
         return (
@@ -187,13 +187,13 @@ def plan_signals(raw_series: pl.DataFrame, settings: Settings) -> Plan:
         matches, moved = series.matches, movement[series.raw.name]
         name, stated = series.raw.name, series.raw.type
         if stated == "computed" and any(match.reading == "counter" for match in matches):
-            warnings[name] = _NAMELESS.format(name, counter_cure(name))
+            warnings[name] = _NAMELESS.format(name, counter_fix(name))
         elif (
             stated == "counter" and name in untyped and moved.rises < _SURE_RISES and folded(name) not in told
         ):
             warnings[name] = _RISING.format(name)
         if _not_a_counter(series, moved):
-            warnings[name] = _FALLING.format(name, counter_cure(name))
+            warnings[name] = _FALLING.format(name, counter_fix(name))
             matches, series = (), series._replace(raw=series.raw._replace(type="gauge"))
         if not matches and not series.repeat:
             matches = (_own_metric(series, moved),)

@@ -17,7 +17,7 @@ from telemetry_assets.settings.energy import EnergySettings
 from telemetry_assets.signals.clocks import CLOCK, MIXED, SET_TIMEZONE
 from telemetry_assets.signals.completeness import FILTER_FIX, FILTER_PROBLEM, filter_needs_zone
 from telemetry_assets.signals.mapping import energy_counter_unit
-from telemetry_assets.signals.plan import counter_cure
+from telemetry_assets.signals.plan import counter_fix
 from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets.words import amount, listing
 
@@ -49,7 +49,7 @@ def unread_warnings(experiment: Experiment, series: pl.DataFrame) -> Iterator[Me
     unread = series.filter(~pl.col("known") & pl.col("domain").is_null())
     if counters := sorted(filter(energy_counter_unit, unread["source"].unique())):
         problem = f"No energy is taken from {listing(counters)}: the values do not rise as a counter's do."
-        yield MeterWarning(problem, counter_cure(counters[0]))
+        yield MeterWarning(problem, counter_fix(counters[0]))
     tables = experiment.table("raw_series").filter(pl.col("format").is_in(("table", "grafana")))["name"]
     name = pl.col("source")
     unitless = unread.filter(
