@@ -1,10 +1,10 @@
-"""Which metrics are set against which: a power signal's possible drivers, and the baseline pairs."""
+"""Which metrics are compared: a power signal's possible drivers, and the baseline pairs."""
 
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from telemetry_assets.analyses.drivers.correlations import FEWEST_WINDOWS
+from telemetry_assets.analyses.drivers.correlations import MIN_WINDOWS
 from telemetry_assets.analyses.shared.machines import Machine, Signal
 from telemetry_assets.catalogue.metric import folded
 from telemetry_assets.catalogue.metrics import CATALOGUE
@@ -27,7 +27,7 @@ _FOLLOWS_POWER = re.compile(
     r"|(^|_)(pwr|k?wh?|rapl|temps?|fans?|rpm|volts?|voltage|amps?|amperes?|current|cost|price|pue|pif|heat)\d*(_|$)"
 )
 _UNITS_OF_EFFECTS = ("W", "J", "V", "A", "°C", "°F", "rpm")
-# What is left over of a resource says the same as its use, backwards. The others only count time.
+# The free part of a resource only mirrors its use. The other names count time.
 _NO_DRIVER = re.compile(
     r"(^|_)(idle|free|available|uptime|elapsed|timestamp|boot|epoch|index)(_|$)|^node_time"
 )
@@ -35,7 +35,7 @@ _LEVEL = re.compile(r"clock|freq|ipc|cpi")
 
 
 def _usable(signal: Signal) -> bool:
-    return len(signal.trace) >= FEWEST_WINDOWS and signal.trace.cadence is not None and signal.varies
+    return len(signal.trace) >= MIN_WINDOWS and signal.trace.cadence is not None and signal.varies
 
 
 @lru_cache(maxsize=65_536)
@@ -61,21 +61,16 @@ def power_pairs(machine: Machine) -> Iterator[tuple[Signal, list[Signal]]]:
     """Each power signal with the other metrics: of the whole machine, or for a GPU its own and the node's."""
     for target in machine.signals:
         if target.domain and target.kind in ("node", "gpu") and _usable(target):
-            if target.kind == "node":
-                others = machine.whole
-            else:
-                others = [
-                    signal
-                    for signal in machine.signals
-                    if signal.entity == target.entity and signal.kind == "gpu"
-                ]
+            others = machine.whole
+            if target.kind == "gpu":
+                others = [s for s in machine.signals if s.entity == target.entity and s.kind == "gpu"]
                 own = {signal.metric for signal in others}
                 others += [signal for signal in machine.without_gpus if signal.metric not in own]
             yield target, [signal for signal in others if signal is not target and _usable(signal)]
 
 
 def baseline_pairs(machine: Machine) -> Iterator[tuple[Signal, Signal]]:
-    """A signal that stands still stays in, since no errors at all is an answer too."""
+    """A constant signal is kept, because a count of zero errors is also a result."""
     signals = {signal.metric: signal for signal in machine.without_gpus if signal.trace.cadence}
     for first, second in BASELINE_PAIRS:
         if first in signals and second in signals:

@@ -1,6 +1,6 @@
 """Correlation statistics for many pairs of series at once.
 
-`x` and `y` hold a pair a row, in equal steps of time. Both are NaN wherever either is missing.
+`x` and `y` hold one pair per row, in equal steps of time. Both are NaN wherever either is missing.
 """
 
 import numpy as np
@@ -9,17 +9,17 @@ from scipy import fft
 
 from telemetry_assets.analyses.shared.statistics import Floats, correlation_interval, correlation_p_value
 
-MOST_LAG_STEPS = 60
+MAX_LAG_STEPS = 60
 # Lags whose coefficients are this close are ties, as whole periods are; the shortest wins.
 _LAG_TIE = 0.02
 # The best of some hundred lags must stand this many standard errors out to be more than luck.
 _LAG_SIGNIFICANCE = 3.3
-_LEAST_LAG_PEARSON = 0.3
+_MIN_LAG_PEARSON = 0.3
 HIGH = 0.6
 _WEAK_WITHIN = 0.5
 # The best split of an even spread explains 0.75 of its variance, and of a sine wave 0.81.
 _SEPARATED = 0.85
-_SMALLEST_CLUSTER = 5
+_MIN_CLUSTER_SIZE = 5
 
 Mask = NDArray[np.bool_]
 
@@ -41,26 +41,11 @@ def pearson(x: Floats, y: Floats, present: Mask) -> Floats:
 
 
 def _ranks(values: Floats, present: Mask) -> Floats:
-    """Tied values share the mean of their ranks. Absent ones rank last.
+    """Values that differ only by rounding error tie. Absent values rank last."""
+    from scipy.stats import rankdata  # It is slow to import.
 
-    Each value's column goes into its lowest bits, so that a plain sort, which is several times faster than
-    `argsort`, gives the order too. Values that differ only by rounding error then tie, as they should.
-    """
-    rows, steps = values.shape
-    low_bits = 2 ** steps.bit_length() - 1
-    packed = np.where(present, values + 0.0, np.finfo(float).max / 2).view(np.int64)
-    packed += (low_bits + 1) // 2
-    packed &= ~low_bits
-    packed |= np.arange(steps)
-    packed.view(float).sort(axis=1)
-    order = ((packed & low_bits) + steps * np.arange(rows)[:, None]).ravel()
-    ordered = (packed | low_bits).ravel()
-    is_new = np.concatenate([[True], ordered[1:] != ordered[:-1], [True]])
-    is_new[::steps] = True
-    edges = is_new.nonzero()[0]
-    ranks = np.empty(len(order))
-    ranks[order] = np.repeat((edges[1:] + edges[:-1]) / 2, edges[1:] - edges[:-1])
-    return ranks.reshape(rows, steps) - steps * np.arange(rows)[:, None]
+    mantissa, exponent = np.frexp(values)
+    return rankdata(np.where(present, np.ldexp(mantissa.round(12), exponent), np.inf), axis=1)
 
 
 def _over_lags(x: Floats, y: Floats, present: Mask) -> tuple[Floats, Floats]:
@@ -83,27 +68,23 @@ def _over_lags(x: Floats, y: Floats, present: Mask) -> tuple[Floats, Floats]:
     counts[:, 0] = True
     n_effective = n[:, 0] / (1 + 2 * (shared * counts).sum(1, dtype=float)).clip(1)
 
-    lags = np.arange(-min(reach, MOST_LAG_STEPS), min(reach, MOST_LAG_STEPS) + 1)
+    lags = np.arange(-min(reach, MAX_LAG_STEPS), min(reach, MAX_LAG_STEPS) + 1)
     overlap = shifted_sums(of_x2, of_present, lags) * shifted_sums(of_present, of_y2, lags)
     usable = (overlap > 0.1) & (np.abs(lags) <= n // 4)
-    return n_effective, np.where(usable, shifted_sums(of_x, of_y, lags) / np.sqrt(overlap.clip(0.1)), 0).clip(
-        -1, 1
-    )
+    by_lag = shifted_sums(of_x, of_y, lags) / np.sqrt(overlap.clip(0.1))
+    return n_effective, np.where(usable, by_lag, 0).clip(-1, 1)
 
 
 def _best_lag(by_lag: Floats, n_effective: Floats) -> tuple[Floats, Floats]:
     lags = np.arange(by_lag.shape[1]) - by_lag.shape[1] // 2
     size = np.abs(by_lag)
     around = np.pad(size, ((0, 0), (1, 1)))
-    peaks = (
-        (size >= around[:, :-2]) & (size >= around[:, 2:]) & (size >= size.max(1, keepdims=True) - _LAG_TIE)
-    )
+    peaks = (size >= around[:, :-2]) & (size >= around[:, 2:])
+    peaks &= size >= size.max(1, keepdims=True) - _LAG_TIE
     best = np.where(peaks, np.abs(lags), np.inf).argmin(1)
     r = by_lag[np.arange(len(best)), best].astype(float)
-    stands_out = (
-        np.arctanh(np.abs(r).clip(max=1 - 1e-9)) * np.sqrt((n_effective - 3).clip(1)) > _LAG_SIGNIFICANCE
-    )
-    stands_out &= np.abs(r) >= _LEAST_LAG_PEARSON
+    z = np.arctanh(np.abs(r).clip(max=1 - 1e-9)) * np.sqrt((n_effective - 3).clip(1))
+    stands_out = (z > _LAG_SIGNIFICANCE) & (np.abs(r) >= _MIN_LAG_PEARSON)
     return np.where(stands_out, lags[best], np.nan), np.where(stands_out, r.round(4), np.nan)
 
 
@@ -113,7 +94,7 @@ def cluster_split(y: Floats) -> Floats:
     n = (~np.isnan(y)).sum(1, keepdims=True)
     below = np.arange(1, y.shape[1] + 1)
     sums = _centred(ordered, below <= n).cumsum(1)
-    large_enough = (below >= _SMALLEST_CLUSTER) & (n - below >= _SMALLEST_CLUSTER)
+    large_enough = (below >= _MIN_CLUSTER_SIZE) & (n - below >= _MIN_CLUSTER_SIZE)
     explained = np.where(large_enough, sums**2 * n / (below * (n - below)).clip(1), 0)
     best = np.arange(len(y)), explained.argmax(1)
     return np.where(explained[best] >= _SEPARATED, ordered[best], np.nan)
@@ -127,7 +108,7 @@ def _within_clusters(x: Floats, y: Floats, r: Floats) -> dict[str, Floats | Mask
     if (two := ~np.isnan(split)).any():
         x, y, border = x[two], y[two], split[two, None]
         low[two], high[two] = pearson(x, y, y <= border), pearson(x, y, y > border)
-    # A cluster in which one signal stands still shows no relation either.
+    # A cluster in which one signal is constant shows no relation either.
     within = np.fmax(np.sign(r) * low, np.sign(r) * high)
     return {
         "two_clusters": two & ~(within >= _WEAK_WITHIN),

@@ -8,18 +8,17 @@ import numpy as np
 import polars as pl
 
 from telemetry_assets.analyses.drivers.candidates import is_level, may_drive
-from telemetry_assets.analyses.drivers.regression import BLOCKS, Fit, fit_all
+from telemetry_assets.analyses.drivers.regression import BLOCKS, fit_model
 from telemetry_assets.analyses.drivers.tables import DRIVERS, MODELS
 from telemetry_assets.analyses.shared.align import is_coarser, means_on
 from telemetry_assets.analyses.shared.machines import Signal
 from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.signals.traces import Times, Values
 
-FEWEST_READINGS = 4 * BLOCKS
+MIN_READINGS = 4 * BLOCKS
 _POOLED_READINGS = 100_000
-_MOST_INPUTS = 60
-_WAITING_CELLS = 300_000
-_LEAST_COMPLETE_SHARE = 0.5
+_MAX_INPUTS = 60
+_MIN_COMPLETE_SHARE = 0.5
 _EXPLAINS = 0.9
 # Idle power is observed where the lowest readings, outliers aside, miss it by less than this share of the rest.
 _NEAR_REST, _RARE = 0.15, 0.02
@@ -55,22 +54,20 @@ def sample_of(trial: str, target: Signal, others: Sequence[Signal]) -> Sample | 
     clock = usual if is_coarser(usual, target.trace) else target.trace
     power = means_on(clock, target.trace)
     columns = [(s, means_on(clock, s.trace)) for s in inputs if not is_coarser(s.trace, clock)]
-    columns = [
-        (s, values) for s, values in columns if s.quantity in CATALOGUE or not _is_rescaled(values, power)
-    ]
-    # The fullest inputs first, for as long as most readings stay complete.
+    columns = [(s, row) for s, row in columns if s.quantity in CATALOGUE or not _is_rescaled(row, power)]
+    # Take the most complete inputs first, for as long as most readings stay complete.
     columns.sort(
-        key=lambda column: (np.isnan(column[1]).sum(), column[0].quantity not in CATALOGUE, column[0].metric)
+        key=lambda pair: (np.isnan(pair[1]).sum(), pair[0].quantity not in CATALOGUE, pair[0].metric)
     )
     complete = ~np.isnan(power)
     kept: list[tuple[Signal, Values]] = []
-    needed = FEWEST_READINGS
-    for signal, values in columns[:_MOST_INPUTS]:
+    needed = MIN_READINGS
+    for signal, values in columns[:_MAX_INPUTS]:
         if (both := complete & ~np.isnan(values)).sum() >= needed:
-            needed = needed if kept else max(needed, _LEAST_COMPLETE_SHARE * both.sum())
+            needed = needed if kept else max(needed, _MIN_COMPLETE_SHARE * both.sum())
             complete = both
             kept.append((signal, values))
-    # Where two fit equally well the plainer is to win: CPU use, say, and not one of its modes.
+    # Where two fit equally well the more general input wins, such as CPU use over one of its modes.
     kept.sort(key=lambda column: (column[0].quantity not in CATALOGUE, column[0].kind != target.kind))
     rows, time = np.array([*(values for _, values in kept), power]), clock.time
     if not complete.all():
@@ -86,8 +83,6 @@ class Modeller:
 
     def __init__(self, signals_of_target: Mapping[str, int]) -> None:
         self._signals_of_target = signals_of_target
-        self._waiting: dict[int, list[Sample]] = defaultdict(list)
-        self._cells = 0
         self._random = np.random.default_rng(0)
         self._thinned: dict[str, list[Sample]] = defaultdict(list)
         self._models: list[dict[str, Any]] = []
@@ -95,35 +90,23 @@ class Modeller:
         self.held_out: dict[str, pl.DataFrame] = {}
 
     def add(self, sample: Sample) -> None:
-        self._waiting[len(sample.rows)].append(sample)
-        self._cells += sample.rows.size + (BLOCKS + 1) * len(sample.rows) ** 2
-        share = max(FEWEST_READINGS, _POOLED_READINGS // self._signals_of_target[sample.target])
+        self._fit(sample)
+        share = max(MIN_READINGS, _POOLED_READINGS // self._signals_of_target[sample.target])
         # At random, since every nth reading could fall on the same phase of a periodic load.
         kept = (self._random.random(len(sample.time)) < share / len(sample.time)).nonzero()[0]
-        self._thinned[sample.target].append(
-            sample._replace(time=sample.time[kept], rows=sample.rows.take(kept, 1))
-        )
-        if self._cells >= _WAITING_CELLS:
-            self._work()
-
-    def _work(self) -> None:
-        for samples in self._waiting.values():
-            for sample, fit in zip(samples, fit_all([sample.rows for sample in samples]), strict=True):
-                self._record(sample, fit)
-        self._waiting.clear()
-        self._cells = 0
+        thinned = sample._replace(time=sample.time[kept], rows=sample.rows.take(kept, 1))
+        self._thinned[sample.target].append(thinned)
 
     def finish(self) -> tuple[pl.DataFrame, pl.DataFrame]:
         """`power_models` and `power_drivers`."""
-        self._work()
         for samples in self._thinned.values():
             if len(samples) > 1 and (pooled := _pooled(samples)):
-                self._record(pooled, fit_all([pooled.rows])[0])
-        return MODELS.conform(MODELS.from_rows(self._models)), DRIVERS.conform(
-            DRIVERS.from_rows(self._drivers)
-        )
+                self._fit(pooled)
+        models, drivers = MODELS.from_rows(self._models), DRIVERS.from_rows(self._drivers)
+        return MODELS.conform(models), DRIVERS.conform(drivers)
 
-    def _record(self, sample: Sample, fit: Fit) -> None:
+    def _fit(self, sample: Sample) -> None:
+        fit = fit_model(sample.rows)
         key = {"trial": sample.trial, "entity": sample.entity, "target": sample.target}
         used = np.flatnonzero(fit.coefficients)
         better = (fit.block_errors < fit.baseline_block_errors).sum()
@@ -145,12 +128,9 @@ class Modeller:
                 [sample.inputs[i] for i in used],
             )
             quietest = sample.rows[-1].argpartition(lowest := int(_RARE * len(sample.time)))[: lowest + 1]
-            rest = np.array(
-                [
-                    _rest(row, row[quietest], rises=r > 0, is_level=name in sample.levels)
-                    for name, row, r in zip(names, values, fit.correlations[used], strict=True)
-                ]
-            )
+            # An activity that raises power rests at zero. Anything else rests where it is when power is lowest.
+            activity = (fit.correlations[used] > 0) & ~np.isin(names, list(sample.levels))
+            rest = np.where(activity, values.min(1).clip(max=0), values[:, quietest].mean(1))
             model["idle_watts"] = idle = fit.intercept + slopes @ rest
             miss = abs(sample.rows[-1, quietest[-1]] - idle)
             # Levels alone say nothing of whether the hardware ever stopped working.
@@ -165,11 +145,6 @@ class Modeller:
             )
 
 
-def _rest(values: Values, when_quiet: Values, rises: bool, is_level: bool) -> float:
-    """Zero for an activity that raises power. Anything else rests where it is when power is lowest."""
-    return min(float(values.min()), 0) if rises and not is_level else float(when_quiet.mean())
-
-
 def _pooled(samples: list[Sample]) -> Sample | None:
     """All samples in time order, with the inputs that most of them have."""
     counts = Counter(name for sample in samples for name in sample.inputs)
@@ -180,7 +155,7 @@ def _pooled(samples: list[Sample]) -> Sample | None:
             inputs.append(name)
     time = np.concatenate([sample.time for sample in samples])
     rows = np.hstack([sample.rows[[*map(sample.inputs.index, inputs), -1]] for sample in samples])
-    if not inputs or len(time) < FEWEST_READINGS or np.ptp(rows[-1]) == 0:
+    if not inputs or len(time) < MIN_READINGS or np.ptp(rows[-1]) == 0:
         return None
     order = time.argsort(kind="stable")
     return Sample(None, None, samples[0].target, inputs, samples[0].levels, time[order], rows[:, order])

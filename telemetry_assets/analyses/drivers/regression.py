@@ -1,6 +1,5 @@
-"""Least squares with forward selection, validated on blocks of time, for many data sets at once."""
+"""Least squares with forward selection, validated on blocks of time."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +8,11 @@ from numpy.typing import NDArray
 from telemetry_assets.analyses.shared.statistics import Floats
 
 BLOCKS = 5
-_MOST_DRIVERS = 6
-_READINGS_A_DRIVER = 8
+_MAX_DRIVERS = 6
+_READINGS_PER_DRIVER = 8
 # A driver must remove this share of the remaining variance. Neighbouring readings are alike, so a test of
 # significance alone would let in anything on a long series.
-_LEAST_GAIN = 0.01
+_MIN_GAIN = 0.01
 # Of inputs that leave within this share of the least variance, the first is taken.
 _AS_GOOD = 0.02
 _COLLINEAR = 1e-6
@@ -44,7 +43,7 @@ def _select(covariance: Floats, n: Floats) -> Floats:
     each, inputs = np.arange(len(covariance)), covariance.shape[1] - 1
     swept, variances = covariance.copy(), np.diagonal(covariance, axis1=1, axis2=2)
     chosen = np.zeros((len(covariance), inputs), dtype=bool)
-    for size in range(1, min(_MOST_DRIVERS, inputs) + 1):
+    for size in range(1, min(_MAX_DRIVERS, inputs) + 1):
         left, link = np.diagonal(swept, axis1=1, axis2=2)[:, :inputs], swept[:, :inputs, inputs]
         free = ~chosen & (left > _COLLINEAR * variances[:, :inputs]) & (variances[:, :inputs] > 1e-12)
         gain = np.where(free, link**2 / np.where(free, left, 1), 0)
@@ -52,8 +51,8 @@ def _select(covariance: Floats, n: Floats) -> Floats:
         best = (
             (gain > 0) & (gain >= (most - _AS_GOOD * (residual - most).clip(0))[:, None] * (1 - 1e-9))
         ).argmax(1)
-        needed = np.maximum(_LEAST_GAIN, 2 * np.log(n) / n) * residual + 1e-10 * variances[:, inputs]
-        joins = each[(gain[each, best] > needed) & (n >= _READINGS_A_DRIVER * size)]
+        needed = np.maximum(_MIN_GAIN, 2 * np.log(n) / n) * residual + 1e-10 * variances[:, inputs]
+        joins = each[(gain[each, best] > needed) & (n >= _READINGS_PER_DRIVER * size)]
         if not len(joins):
             break
         best = best[joins]
@@ -65,92 +64,37 @@ def _select(covariance: Floats, n: Floats) -> Floats:
     return np.where(chosen, swept[:, :inputs, inputs], 0)
 
 
-def fit_all(data: Sequence[Floats]) -> list[Fit]:
-    """Each data set has a row an input and the target last, in time order. All have equally many rows."""
-    width = len(data[0])
-    products, sums = np.empty((len(data), BLOCKS, width, width)), np.empty((len(data), BLOCKS, width))
-    counts, centres, scales = (
-        np.empty((len(data), BLOCKS)),
-        np.empty((len(data), width)),
-        np.empty((len(data), width)),
-    )
-    for number, rows in enumerate(data):
-        # Scaling only conditions the arithmetic: it changes neither the selection nor a prediction.
-        centres[number], scales[number] = rows.mean(1), np.ptp(rows, axis=1)
-        scales[number, scales[number] == 0] = 1
-        scaled = (rows - centres[number, :, None]) / scales[number, :, None]
-        edges = _edges(rows)
-        sums[number], counts[number] = np.add.reduceat(scaled, edges[:-1], axis=1).T, np.diff(edges)
-        for block in range(BLOCKS):
-            part = scaled[:, edges[block] : edges[block + 1]]
-            products[number, block] = part @ part.T
+def fit_model(rows: Floats) -> Fit:
+    """`rows` has one row per input and the target last, in time order."""
+    from sklearn.model_selection import KFold  # It is slow to import.
 
-    # A fold is all blocks but one, and a last "fold" of all the blocks gives the model that is reported.
-    folds = np.vstack([1 - np.eye(BLOCKS), np.ones(BLOCKS)])
-    n = counts @ folds.T
-    means = np.einsum("fb,dbi->dfi", folds, sums) / n[..., None]
-    covariance = (
-        np.einsum("fb,dbij->dfij", folds, products) / n[..., None, None]
-        - means[..., None] * means[..., None, :]
-    )
-    slopes = _select(covariance.reshape(-1, width, width), n.ravel()).reshape(
-        len(data), BLOCKS + 1, width - 1
-    )
-    slopes *= scales[:, None, -1:] / scales[:, None, :-1]
-    means = means * scales[:, None] + centres[:, None]
-    intercepts = means[..., -1] - (slopes * means[..., :-1]).sum(-1)
-    shares, correlations = _relative_weights(covariance[:, -1], slopes[:, -1] != 0)
-    parts = zip(data, slopes, intercepts, means[:, :BLOCKS, -1], shares, correlations, strict=True)
-    return [_validated(*own) for own in parts]
+    target, folds = rows[-1], list(KFold(BLOCKS).split(rows.T))
+    # Scaling only conditions the arithmetic: it changes neither the selection nor a prediction.
+    scales = np.where(np.ptp(rows, axis=1) > 0, np.ptp(rows, axis=1), 1)
+    scaled = (rows - rows[:, :1]) / scales[:, None]
+    # The last model is fitted to all blocks, and is the one that is reported.
+    training = [*(train for train, _ in folds), np.arange(len(target))]
+    covariance = np.array([np.cov(scaled[:, train], bias=True) for train in training])
+    means = np.array([rows[:, train].mean(1) for train in training])
+    slopes = _select(covariance, np.array([len(train) for train in training])) * scales[-1] / scales[:-1]
+    intercepts = means[:, -1] - (slopes * means[:, :-1]).sum(1)
+    block = np.repeat(np.arange(BLOCKS), sizes := [len(test) for _, test in folds])
+    predicted = intercepts[block] + np.einsum("ij,ji->i", slopes[block], rows[:-1])
+    errors, baseline = np.abs(target - predicted), np.abs(target - means[block, -1])
+    shares, correlations = _relative_weights(covariance[-1], slopes[-1] != 0)
+    by_block = np.bincount(block, errors) / sizes, np.bincount(block, baseline) / sizes
+    overall = errors.mean(), baseline.mean(), 1 - np.mean(errors**2) / target.var()
+    return Fit(slopes[-1], float(intercepts[-1]), shares, correlations, predicted, *by_block, *overall)
 
 
 def _relative_weights(covariance: Floats, chosen: NDArray[np.bool_]) -> tuple[Floats, Floats]:
     """Johnson's shares of the explained variance, which stay positive where inputs move together."""
-    spread = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2).clip(1e-300))
-    correlation = covariance / spread[:, :, None] / spread[:, None, :]
-    links = np.where(chosen, correlation[:, :-1, -1], 0)
-    among = np.where(
-        chosen[:, :, None] & chosen[:, None, :], correlation[:, :-1, :-1], np.eye(chosen.shape[1])
+    spread = np.sqrt(covariance.diagonal().clip(1e-300))
+    correlation = covariance / spread[:, None] / spread
+    links = np.where(chosen, correlation[:-1, -1], 0)
+    sizes, axes = np.linalg.eigh(
+        np.where(np.outer(chosen, chosen), correlation[:-1, :-1], np.eye(len(chosen)))
     )
-    sizes, axes = np.linalg.eigh(among)
-    root = axes * np.sqrt(sizes.clip(1e-15))[:, None, :] @ axes.transpose(0, 2, 1)
-    weights = (root**2 @ np.linalg.solve(root, links[..., None]) ** 2)[..., 0]
-    return weights / weights.sum(1, keepdims=True).clip(1e-300), links
-
-
-def _edges(rows: Floats) -> np.ndarray:
-    return np.arange(BLOCKS + 1) * rows.shape[1] // BLOCKS
-
-
-def _validated(
-    rows: Floats,
-    slopes: Floats,
-    intercepts: Floats,
-    training_means: Floats,
-    shares: Floats,
-    correlations: Floats,
-) -> Fit:
-    edges, target = _edges(rows), rows[-1]
-    sizes = np.diff(edges)
-    predicted = np.concatenate(
-        [
-            intercepts[block] + slopes[block] @ rows[:-1, edges[block] : edges[block + 1]]
-            for block in range(BLOCKS)
-        ]
-    )
-    errors, deviations = target - predicted, target - target.mean()
-    sums = np.add.reduceat(np.abs([errors, target - np.repeat(training_means, sizes)]), edges[:-1], axis=1)
-    mae, baseline_mae = sums.sum(1) / len(target)
-    r2 = 1 - errors @ errors / (deviations @ deviations)
-    return Fit(
-        slopes[-1],
-        float(intercepts[-1]),
-        shares,
-        correlations,
-        predicted,
-        sums[0] / sizes,
-        sums[1] / sizes,
-        mae,
-        baseline_mae,
-        r2,
-    )
+    root = axes * np.sqrt(sizes.clip(1e-15)) @ axes.T
+    weights = root**2 @ np.linalg.solve(root, links) ** 2
+    return weights / max(weights.sum(), 1e-300), links

@@ -14,18 +14,19 @@ from telemetry_assets.analyses.drivers.summary import (
     leading_models,
     model_reading,
     named,
+    typical,
 )
+from telemetry_assets.analyses.drivers.tables import Drivers
 from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Figure, Heading, Stats, Text, rows
 from telemetry_assets.analyses.shared.machines import Machine, Signal, machines
 from telemetry_assets.schemas.table import UTC_TIME
-from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets.words import amount, count, duration, listing, percent
 
-_MOST_TARGETS, _PAIRS_A_TARGET, _MOST_HEATMAP_METRICS = 3, 2, 12
-_DENSITY_BINS, _FEWEST_FOR_DENSITY = 36, 100
+_MAX_TARGETS, _PAIRS_PER_TARGET, _MAX_HEATMAP_METRICS = 3, 2, 12
+_DENSITY_BINS, _MIN_FOR_DENSITY = 36, 100
 # An axis is logarithmic where the bulk of the values spans this factor, and few are zero.
-_LOG_RANGE, _MOST_ZEROS = 100, 0.05
+_LOG_RANGE, _MAX_ZEROS = 100, 0.05
 
 _STATISTICS = {
     "window_seconds": "Window (s)",
@@ -39,7 +40,18 @@ _STATISTICS = {
 }
 
 
-def stats(relations: pl.DataFrame, models: pl.DataFrame, baselines: pl.DataFrame) -> Stats:
+def section(work: Drivers) -> Iterator[Block]:
+    relations, baselines = typical(work.correlations), typical(work.baselines)
+    yield _stats(relations, work.models, baselines)
+    if work.models.height:
+        yield from _model_blocks(work)
+    if relations.height:
+        yield from _correlation_blocks(work, relations)
+    if baselines.height:
+        yield from _baseline_blocks(work, baselines)
+
+
+def _stats(relations: pl.DataFrame, models: pl.DataFrame, baselines: pl.DataFrame) -> Stats:
     figures = {}
     for model in leading_models(models).head(1).iter_rows(named=True):
         figures[f"Model error, {named(model['target'])}"] = amount(model["mae_watts"], "W")
@@ -51,34 +63,24 @@ def stats(relations: pl.DataFrame, models: pl.DataFrame, baselines: pl.DataFrame
     return Stats(figures | {"Pairs of metrics": f"{relations.height + baselines.height:,}"})
 
 
-def model_blocks(
-    models: pl.DataFrame, drivers: pl.DataFrame, held_out: dict[str, pl.DataFrame]
-) -> Iterator[Block]:
+def _model_blocks(work: Drivers) -> Iterator[Block]:
     yield Heading("Power model")
-    leading = leading_models(models)
-    shown = list(leading.head(_MOST_TARGETS).iter_rows(named=True))
+    models = work.models
+    shown = leading_models(models).head(_MAX_TARGETS).to_dicts()
     for number, model in enumerate(shown):
         if model["explains"]:
-            yield _shares(f"shares-{number}", model, drivers_of(model, drivers))
+            yield _shares(f"shares-{number}", model, drivers_of(model, work.terms))
     for number, model in enumerate(shown):
         suffix, name = f"-{number}" if number else "", named(model["target"])
-        points = held_out[model["target"]]
+        points = work.held_out[model["target"]]
         figure = charts.scatter(
             points, "measured", "predicted", "Measured power (W)", "Predicted power (W)", showlegend=False
         )
         ends = points.select(low=pl.min("measured"), high=pl.max("measured")).row(0)
-        figure["data"].append(
-            {
-                "type": "scatter",
-                "mode": "lines",
-                "x": ends,
-                "y": ends,
-                "line": {"color": charts.GREY, "dash": "dot"},
-            }
-        )
-        yield Chart(
-            f"model{suffix}", f"Predicted against measured {name}", figure, model_reading(model), "Fit"
-        )
+        diagonal = {"x": ends, "y": ends, "line": {"color": charts.GREY, "dash": "dot"}}
+        figure["data"].append({"type": "scatter", "mode": "lines", **diagonal})
+        title = f"Predicted against measured {name}"
+        yield Chart(f"model{suffix}", title, figure, model_reading(model), "Fit")
     yield rows(
         "Models",
         models.sort(pl.col("entity").is_not_null(), maintain_order=True).with_columns(
@@ -100,45 +102,28 @@ def model_blocks(
 
 
 def _shares(name: str, model: Row, terms: pl.DataFrame) -> Chart:
-    shares = pl.DataFrame(
-        {"driver": [named(metric) for metric in terms["metric"]], "share": 100 * terms["share"]}
-    )
-    idle = (
-        "At rest the model gives"
-        if model["idle_observed"]
-        else "Extrapolated to rest, which was never seen, it gives"
-    )
+    shares = pl.DataFrame({"driver": list(map(named, terms["metric"])), "share": 100 * terms["share"]})
+    idle = "At rest the model" if model["idle_observed"] else "Extrapolated to rest, which was never seen, it"
     return Chart(
         name,
         f"Drivers of {named(model['target'])}",
         charts.bars(shares, "driver", "share", "Share of the explained variation (%)"),
-        f"The largest share, {percent(terms['share'][0])}, falls to {named(terms['metric'][0])}. {idle} "
+        f"The largest share, {percent(terms['share'][0])}, falls to {named(terms['metric'][0])}. {idle} gives "
         f"{amount(model['idle_watts'], 'W')} of the mean {amount(model['mean_watts'], 'W')}.",
         "Shares",
     )
 
 
-def correlation_blocks(
-    experiment: Experiment,
-    series: pl.DataFrame,
-    correlations: pl.DataFrame,
-    relations: pl.DataFrame,
-    targets: list[str],
-) -> Iterator[Block]:
+def _correlation_blocks(work: Drivers, relations: pl.DataFrame) -> Iterator[Block]:
     yield Heading("Correlations with power")
     causes = relations.filter(~pl.col("follows_power"))
     shown = causes if causes.height else relations
-    targets = [target for target in dict.fromkeys([*targets, *shown["target"]]) if target in shown["target"]][
-        :_MOST_TARGETS
-    ]
-    tops = [shown.filter(pl.col("target") == target) for target in targets]
+    targets = dict.fromkeys([*leading_models(work.models)["target"], *shown["target"]])
+    tops = [shown.filter(target=target) for target in targets if target in shown["target"]][:_MAX_TARGETS]
     for number, top in enumerate(tops):
-        yield _by_window(
-            f"correlations-{number}" if number else "correlations",
-            correlations,
-            top.head(_MOST_HEATMAP_METRICS),
-        )
-    yield from _pair_charts(experiment, series, pl.concat(top.head(_PAIRS_A_TARGET) for top in tops), "Pairs")
+        name = f"correlations-{number}" if number else "correlations"
+        yield _by_window(name, work.correlations, top.head(_MAX_HEATMAP_METRICS))
+    yield from _pair_charts(work, pl.concat(top.head(_PAIRS_PER_TARGET) for top in tops), "Pairs")
     yield rows(
         "Correlations at native cadence",
         relations.sort("follows_power", maintain_order=True),
@@ -147,14 +132,12 @@ def correlation_blocks(
     )
 
 
-def baseline_blocks(experiment: Experiment, series: pl.DataFrame, baselines: pl.DataFrame) -> Iterator[Block]:
+def _baseline_blocks(work: Drivers, baselines: pl.DataFrame) -> Iterator[Block]:
     yield Heading("Baselines between system metrics")
     if still := baselines.filter(pl.col("pearson").is_null())["pair"].to_list():
-        yield Text(
-            f"There is no coefficient for {listing(still, 9)}, since at least one of the two stands still."
-        )
+        yield Text(f"There is no coefficient for {listing(still, 9)}, since one or both are constant.")
     if (moving := baselines.drop_nulls("pearson")).height:
-        yield from _pair_charts(experiment, series, moving.head(3), "Baselines")
+        yield from _pair_charts(work, moving.head(3), "Baselines")
         yield rows(
             "Baselines at native cadence",
             moving,
@@ -199,18 +182,12 @@ def _signals(machine: Machine, row: Row) -> tuple[Signal, Signal]:
     return by_name[row["target"]], by_name[row["metric"]]
 
 
-def _pair_charts(
-    experiment: Experiment, series: pl.DataFrame, pairs: pl.DataFrame, group: str
-) -> Iterator[Chart]:
+def _pair_charts(work: Drivers, pairs: pl.DataFrame, group: str) -> Iterator[Chart]:
     for number, row in enumerate(pairs.iter_rows(named=True)):
-        in_trial = series.filter(pl.col("trial") == row["trial"])
-        host = in_trial.filter((pl.col("entity") == row["entity"]) | (pl.col("host") == row["entity"]))[
-            "host"
-        ][0]
-        wanted = pl.col("metric").is_in((row["target"], row["metric"])) | pl.col("quantity").is_in(
-            (row["target"], row["metric"])
-        )
-        (machine,) = machines(experiment, in_trial.filter(pl.col("host") == host, wanted))
+        in_trial, names = work.series.filter(trial=row["trial"]), (row["target"], row["metric"])
+        hosts = in_trial.filter((pl.col("entity") == row["entity"]) | (pl.col("host") == row["entity"]))
+        wanted = pl.col("metric").is_in(names) | pl.col("quantity").is_in(names)
+        (machine,) = machines(work.experiment, in_trial.filter(wanted, host=hosts["host"][0]))
         target, metric = _signals(machine, row)
         clock, _, values = next(pair_up(target, [metric]))
         points = pl.DataFrame(
@@ -219,28 +196,17 @@ def _pair_charts(
         title, name = f"{target.label} and {named(metric.metric)}", f"{group.lower()}-{number}"
         reading = f"On {row['entity']}, {correlation_reading(row)}"
         axes: dict[str, Any] = {f"{axis}axis": {"type": "log"} for axis in "xy" if _wants_log(points[axis])}
-        yield Chart(
-            name,
-            f"{title}: scatter",
-            charts.scatter(points, "x", "y", metric.axis, target.axis, **axes),
-            reading,
-            group,
-        )
-        if points.height >= _FEWEST_FOR_DENSITY:
-            yield Chart(
-                f"{name}-density",
-                f"{title}: density",
-                _density(points, metric.axis, target.axis),
-                reading,
-                group,
-            )
-        yield Chart(
-            f"{name}-time", f"{title}: over time", _overlay(points, metric, target), _lag_reading(row), group
-        )
+        scatter = charts.scatter(points, "x", "y", metric.axis, target.axis, **axes)
+        yield Chart(name, f"{title}: scatter", scatter, reading, group)
+        if points.height >= _MIN_FOR_DENSITY:
+            density = _density(points, metric.axis, target.axis)
+            yield Chart(f"{name}-density", f"{title}: density", density, reading, group)
+        overlay = _overlay(points, metric, target)
+        yield Chart(f"{name}-time", f"{title}: over time", overlay, _lag_reading(row), group)
 
 
 def _wants_log(values: pl.Series) -> bool:
-    low, middle, high = np.quantile(values.to_numpy(), [_MOST_ZEROS, 0.5, 0.99])
+    low, middle, high = np.quantile(values.to_numpy(), [_MAX_ZEROS, 0.5, 0.99])
     return bool(low > 0 and high >= _LOG_RANGE * low and middle < high / 10)
 
 
@@ -266,14 +232,8 @@ def _overlay(points: pl.DataFrame, metric: Signal, target: Signal) -> Figure:
         *charts.line_traces(points, "time", "y", name=target.label),
         *charts.line_traces(points, "time", "x", name=metric.label, yaxis="y2"),
     ]
-    second = {
-        "title": {"text": metric.axis},
-        "overlaying": "y",
-        "tickmode": "auto",
-        "side": "right",
-        "showgrid": False,
-        "automargin": True,
-    }
+    second: dict[str, Any] = {"title": {"text": metric.axis}, "overlaying": "y", "side": "right"}
+    second |= {"tickmode": "auto", "showgrid": False, "automargin": True}
     return charts.figure(traces, "Time (UTC)", target.axis, yaxis2=second)
 
 

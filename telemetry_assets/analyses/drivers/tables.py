@@ -1,13 +1,19 @@
 """The tables of correlations and power models."""
 
+from typing import NamedTuple
+
+import polars as pl
+
+from telemetry_assets.analyses.shared.base import Outputs
 from telemetry_assets.schemas.table import ENTITY, TRIAL, Table, flag, integer, number, text
+from telemetry_assets.storage.experiment import Experiment
 
 _STATISTICS = (
     number("window_seconds", "The width of the windows whose means are compared."),
     flag("native", "True where the windows are the coarser signal's own intervals."),
-    number("pearson", "Pearson's r; null where a signal stands still."),
+    number("pearson", "Pearson's r; null where a signal is constant."),
     number("spearman", "Spearman's rank correlation."),
-    number("p_value", "The chance of so large an r between unrelated signals, given `n_effective`."),
+    number("p_value", "The probability of so large an r between unrelated signals, given `n_effective`."),
     integer("n", "Windows in which both have a value."),
     number("n_effective", "The number of independent windows that they are worth."),
     number("low", "The lower end of r's 95% interval."),
@@ -28,12 +34,8 @@ CORRELATIONS = Table(
         TRIAL,
         ENTITY,
         text("target", "The power signal."),
-        text(
-            "metric", "The other metric. That of containers, threads or devices is combined over the machine."
-        ),
-        flag(
-            "follows_power", "Whether the metric is power itself or a result of it, and so explains nothing."
-        ),
+        text("metric", "The other metric. Containers, threads and devices are combined per machine."),
+        flag("follows_power", "Whether the metric is power or a result of it, and so is not a driver."),
         *_STATISTICS,
         *(
             number(
@@ -73,23 +75,13 @@ MODELS = Table(
         *_MODEL,
         number("mae_watts", "The mean absolute error on held-out blocks."),
         number("baseline_mae_watts", "The same for predicting the mean of the other blocks."),
-        number(
-            "r2",
-            "The share of the variance that the held-out predictions explain; below 0 if they add to it.",
-        ),
-        number(
-            "mae_standard_error_watts", "The uncertainty of `mae_watts`, from its spread over the blocks."
-        ),
+        number("r2", "The share of the variance that held-out predictions explain; it can be negative."),
+        number("mae_standard_error_watts", "The standard error of `mae_watts` over the blocks."),
         flag("explains", "Whether the model beats the mean by a tenth, and in most blocks."),
         integer("n", "Readings used."),
         number("mean_watts", "Their mean."),
-        number(
-            "idle_watts", "The prediction with every driver at rest; null where the model explains nothing."
-        ),
-        flag(
-            "idle_observed",
-            "Whether the data come near that state. If not, `idle_watts` is an extrapolation.",
-        ),
+        number("idle_watts", "The prediction with all drivers at rest; null unless the model `explains`."),
+        flag("idle_observed", "Whether the data come near that state. If not, `idle_watts` is extrapolated."),
     ),
     key=("target", "trial", "entity"),
 )
@@ -100,10 +92,28 @@ DRIVERS = Table(
     (
         *_MODEL,
         text("metric", "The driver."),
-        number("coefficient", "Watts for each unit of it."),
+        number("coefficient", "Watts per unit of the driver."),
         number("rest", "Its value at rest: zero for an activity, else its mean while power is lowest."),
         number("mean_watts", "Its term's mean. With `idle_watts` these add up to the mean power."),
         number("share", "Its part of the variation that the model explains. A model's shares add up to 1."),
     ),
     key=("target", "trial", "entity", "metric"),
 )
+
+
+class Drivers(NamedTuple):
+    """`held_out` has each target's measured and predicted power. The section loads the pairs that it draws."""
+
+    correlations: pl.DataFrame
+    baselines: pl.DataFrame
+    models: pl.DataFrame
+    terms: pl.DataFrame
+    held_out: dict[str, pl.DataFrame]
+    withheld: str | None
+    experiment: Experiment
+    series: pl.DataFrame
+
+
+def frames(work: Drivers) -> Outputs:
+    correlations = {CORRELATIONS.name: work.correlations, BASELINES.name: work.baselines}
+    return correlations | {MODELS.name: work.models, DRIVERS.name: work.terms}

@@ -1,42 +1,47 @@
 """Is the queue long because GPUs are short, fragmented or wasted?
 
-It takes a gauge to hold until its next reading, and a queue's demand to fall on its flavors in proportion
-to its quota. Whatever else it has to assume for a nodegroup stands beside that diagnosis.
+It assumes that a gauge holds until its next reading, and that a queue's demand is divided among its flavors by
+quota. Each diagnosis lists any further assumptions.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import polars as pl
 
-from telemetry_assets.analyses.fleet import findings, queues, section, supply, waits
+from telemetry_assets.analyses.fleet import queues, supply, tables, waits
 from telemetry_assets.analyses.fleet.clusters import with_clusters
-from telemetry_assets.analyses.fleet.diagnosis import is_overcommitted
+from telemetry_assets.analyses.fleet.diagnosis import is_overcommitted as is_overcommitted
 from telemetry_assets.analyses.fleet.dumps import Dump, load_dumps
-from telemetry_assets.analyses.fleet.survey import Survey, survey
-from telemetry_assets.analyses.fleet.tables import (
-    FLEET_DIAGNOSIS,
-    FLEET_IMBALANCE,
-    FLEET_QUEUES,
-    FLEET_WAITS,
-    QUEUES_RESOLVE,
-    USAGE_FITS_CAPACITY,
-)
-from telemetry_assets.analyses.shared.base import Analysis, Measure, NotApplicableError, Whole
-from telemetry_assets.analyses.shared.blocks import Chart
-from telemetry_assets.analyses.shared.statistics import mean_estimate
-from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.analyses.fleet.findings import conclude
+from telemetry_assets.analyses.fleet.section import section
+from telemetry_assets.analyses.fleet.survey import survey
+from telemetry_assets.analyses.fleet.tables import FLEET_DIAGNOSIS as FLEET_DIAGNOSIS
+from telemetry_assets.analyses.fleet.tables import FLEET_IMBALANCE as FLEET_IMBALANCE
+from telemetry_assets.analyses.fleet.tables import FLEET_QUEUES as FLEET_QUEUES
+from telemetry_assets.analyses.fleet.tables import FLEET_WAITS as FLEET_WAITS
+from telemetry_assets.analyses.fleet.tables import QUEUES_RESOLVE as QUEUES_RESOLVE
+from telemetry_assets.analyses.fleet.tables import USAGE_FITS_CAPACITY as USAGE_FITS_CAPACITY
+from telemetry_assets.analyses.fleet.tables import Survey
+from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError
+from telemetry_assets.analyses.shared.base import Measure as Measure
+from telemetry_assets.analyses.shared.blocks import Chart as Chart
+from telemetry_assets.analyses.shared.statistics import mean_estimate as mean_estimate
+from telemetry_assets.catalogue.identity import UNKNOWN as UNKNOWN
 from telemetry_assets.catalogue.kubernetes import KINDS
-from telemetry_assets.schemas.checks import CheckResult
+from telemetry_assets.schemas.checks import CheckResult as CheckResult
 from telemetry_assets.signals.clocks import UNZONED, clocks_differ, needs_zone
 from telemetry_assets.storage.experiment import Experiment
-from telemetry_assets.words import listing
+from telemetry_assets.words import listing as listing
 
 _DEMAND = ("queue_pending_workloads", "queue_pending_gpus", "local_queue_pending_workloads")
 _QUANTITIES = (
     *("gpu_utilization_percent", "gpu_power_watts", "node_labelled", waits.BUCKETS),
     *(*supply.NODE_QUANTITIES, *supply.GROUP_QUANTITIES),
     *(*queues.QUANTITIES, *queues.LOCAL_QUANTITIES, *queues.OTHER_QUANTITIES),
+)
+_SETTINGS = (
+    *("gpu_model", "nodegroup_label", "nodegroups", "gpus_per_workload"),
+    *("full_share", "backlog_share", "tolerated_wait", "severity"),
 )
 _NEEDS = (
     "It needs a queue's pending work: Kueue's metrics, a table of queues, or Workloads and ClusterQueues "
@@ -63,42 +68,7 @@ def _surveys(experiment: Experiment, series: pl.DataFrame, records: pl.DataFrame
                 )
 
 
-def _measures(fleet: Survey) -> Iterator[Measure]:
-    key = ("trial", "cluster", "nodegroup")
-    hours = fleet.hours.partition_by(key, as_dict=True)
-    for row in fleet.nodegroups.with_columns(findings.place("nodegroup")).iter_rows(named=True):
-        subject = row["place"]
-        yield Measure("fleet_diagnosis", "Diagnosis", subject=subject, verdict=row["diagnosis"])
-        for name, label, unit in (("imbalance", "Imbalance", ""), ("pending_gpus", "Pending GPUs", "GPUs")):
-            if row[name] is not None:
-                estimate = mean_estimate(hours[tuple(row[part] for part in key)][name].to_numpy())
-                yield Measure(
-                    name,
-                    label,
-                    row[name],
-                    unit,
-                    estimate.standard_error,
-                    round(estimate.n_effective),
-                    "lower",
-                    subject,
-                )
-
-
-def _checks(fleet: Survey) -> list[CheckResult]:
-    lost = fleet.unresolved.select(findings.place("queue"))["place"].unique(maintain_order=True).to_list()
-    nodegroups = fleet.nodegroups.with_columns(findings.place("nodegroup")).to_dicts()
-    over = [row["place"] for row in nodegroups if is_overcommitted(row)]
-    return [
-        QUEUES_RESOLVE.unless(
-            lost, f"The pending GPUs of {listing(lost)} are filed under the nodegroup `{UNKNOWN}`."
-        ),
-        USAGE_FITS_CAPACITY.unless(
-            over, f"Most of the time, far more GPUs are admitted to {listing(over)} than exist there."
-        ),
-    ]
-
-
-def run(experiment: Experiment) -> Whole:
+def compute(experiment: Experiment) -> Survey:
     records = experiment.scan("records").filter(pl.col("kind").is_in(list(KINDS))).collect()
     if experiment.find(*_DEMAND).is_empty() and not records["kind"].is_in(["Workload", "ClusterQueue"]).any():
         raise NotApplicableError(_NEEDS)
@@ -113,30 +83,7 @@ def run(experiment: Experiment) -> Whole:
             "The queues in the data show no work that asks for GPUs. Save their Workloads too."
         )
     fleet = Survey(*(pl.concat(frames, how="diagonal_relaxed") for frames in zip(*surveys, strict=True)))
-    fleet = fleet._replace(nodegroups=fleet.nodegroups.with_row_index("number", offset=1))
-    blocks = section.blocks(fleet)
-    drawn = {block.id for block in blocks if isinstance(block, Chart)}
-    overview = "imbalance" if "imbalance" in drawn else None
-    open_cases = fleet.nodegroups.with_columns(findings.place("nodegroup")).filter(
-        pl.col("diagnosis") == "unknown"
-    )
-    return Whole(
-        tables={
-            FLEET_IMBALANCE.name: fleet.hours,
-            FLEET_DIAGNOSIS.name: fleet.nodegroups,
-            FLEET_QUEUES.name: fleet.queues,
-            FLEET_WAITS.name: fleet.waits,
-        },
-        findings=[
-            one if one.chart in drawn else replace(one, chart=overview) for one in findings.find(fleet)
-        ],
-        measures=list(_measures(fleet)),
-        blocks=blocks,
-        checks=_checks(fleet),
-        limits=f"No diagnosis for {listing(open_cases['place'].to_list())}. {open_cases['evidence'][0]}"
-        if open_cases.height
-        else None,
-    )
+    return fleet._replace(nodegroups=fleet.nodegroups.with_row_index("number", offset=1))
 
 
 ANALYSIS = Analysis(
@@ -144,13 +91,13 @@ ANALYSIS = Analysis(
     title="GPU demand and capacity",
     question="Is the queue long because GPUs are short, fragmented or wasted?",
     group="gpu_fleet",
-    reads=("signals", "signal_series", "entities", "records", "trials", "gpu_efficiency"),
-    tables=(FLEET_IMBALANCE, FLEET_DIAGNOSIS, FLEET_QUEUES, FLEET_WAITS),
+    reads=("signals", "aligned_grid", "signal_series", "entities", "records", "trials", "gpu_efficiency"),
+    tables=tables.TABLES,
     module=__name__,
-    settings=("fleet", "grid.staleness"),
-    compute=run,
-    frames=lambda whole: whole.tables,
-    conclude=Whole.conclusions,
-    section=lambda whole: whole.blocks,
-    checks=(QUEUES_RESOLVE, USAGE_FITS_CAPACITY),
+    settings=(*(f"fleet.{name}" for name in _SETTINGS), "grid.step", "grid.staleness"),
+    compute=compute,
+    frames=tables.frames,
+    conclude=conclude,
+    section=section,
+    checks=(tables.QUEUES_RESOLVE, tables.USAGE_FITS_CAPACITY),
 )

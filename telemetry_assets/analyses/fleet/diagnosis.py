@@ -21,7 +21,7 @@ CONFIDENCES = ("low", "medium", "high")
 
 # A backlog is a tenth of the nodegroup, or one whole node's worth in a large one.
 _BACKLOG_PART, _BACKLOG_GPUS = 0.1, (0.5, 8.0)
-_SHORTEST_BACKLOG_SECONDS, _LONG_BACKLOG_SECONDS = 1800, 4 * HOUR_SECONDS
+_MIN_BACKLOG_SECONDS, _LONG_BACKLOG_SECONDS = 1800, 4 * HOUR_SECONDS
 _RARE_SHARE, _DEEP_PART = 0.1, 0.25
 # Jobs of several GPUs never pack perfectly. From here up, what is free may be too little to matter.
 _NEARLY_FULL_SHARE, _DWARFS_FREE = 0.8, 3
@@ -118,14 +118,14 @@ def group_facts(groups: pl.DataFrame, hours: pl.DataFrame, settings: FleetSettin
 
 
 def is_brief(facts: Facts) -> bool:
-    return bool(0 < facts["observed_seconds"] < _SHORTEST_BACKLOG_SECONDS / 2)
+    return bool(0 < facts["observed_seconds"] < _MIN_BACKLOG_SECONDS / 2)
 
 
 def is_lasting(facts: Facts, settings: FleetSettings) -> bool:
     """A backlog lasts if it stands most of the time, or for hours on end, or is deep for hours in all."""
     if not facts["backlog_share"]:
         return False
-    shortest = min(_SHORTEST_BACKLOG_SECONDS, 0.8 * facts["observed_seconds"])
+    shortest = min(_MIN_BACKLOG_SECONDS, 0.8 * facts["observed_seconds"])
     often = facts["backlog_share"] >= settings.backlog_share and facts["backlog_seconds"] >= shortest
     long = facts["longest_backlog_seconds"] >= _LONG_BACKLOG_SECONDS and facts["backlog_share"] >= _RARE_SHARE
     deep = facts["pending_gpus"] >= _DEEP_PART * (facts["allocatable_gpus"] or math.inf)
@@ -234,7 +234,9 @@ def _balanced(facts: Facts) -> Verdict:
     return Verdict("balanced", evidence)
 
 
-def _verdict(facts: Facts, obstacles: pl.DataFrame, stray_gpus: float, settings: FleetSettings) -> Verdict:
+def _verdict(
+    facts: Facts, obstacles: pl.DataFrame, unresolved_gpus: float, settings: FleetSettings
+) -> Verdict:
     lasting = is_lasting(facts, settings)
     if (facts["starved_of_work"] or 0) >= _STARVED_OF_WORK and facts["starved_of_cards"] >= _STARVED_OF_CARDS:
         return _starved(facts, lasting)
@@ -258,10 +260,10 @@ def _verdict(facts: Facts, obstacles: pl.DataFrame, stray_gpus: float, settings:
         )
     if lasting:
         return _short(facts) if facts["full_share"] >= 0.5 else _fragmented(facts, obstacles)
-    if stray_gpus:
+    if unresolved_gpus:
         return Verdict(
             "unknown",
-            f"{figure(stray_gpus)} pending GPUs of its cluster lead to no known nodegroup, and may be its own.",
+            f"{figure(unresolved_gpus)} pending GPUs of its cluster lead to no known nodegroup, and may be its own.",
             None,
         )
     return _balanced(facts)
@@ -304,12 +306,12 @@ def is_overcommitted(facts: Facts) -> bool:
 def diagnose(
     facts: Facts,
     obstacles: pl.DataFrame,
-    stray_gpus: float,
+    unresolved_gpus: float,
     assumptions: Sequence[Assumption],
     settings: FleetSettings,
 ) -> Facts:
-    """A nodegroup's facts with its verdict. `stray_gpus` is its cluster's lasting backlog that has no nodegroup."""
-    verdict = _verdict(facts, obstacles, stray_gpus, settings)
+    """A nodegroup's facts with its verdict. `unresolved_gpus` is its cluster's lasting backlog that has no nodegroup."""
+    verdict = _verdict(facts, obstacles, unresolved_gpus, settings)
     made = [*assumptions, *_own_assumptions(facts)]
     relevant = [one for one in made if not one.affects or verdict.diagnosis in one.affects]
     if verdict.confidence:

@@ -1,15 +1,17 @@
-"""One finding for each kind of trouble, over all the nodegroups that have it."""
+"""One finding per diagnosis over all the nodegroups that have it, and the measures and checks."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
 
-from telemetry_assets.analyses.fleet.diagnosis import CONFIDENCES, Facts
-from telemetry_assets.analyses.fleet.survey import Survey
-from telemetry_assets.analyses.shared.base import Finding
+from telemetry_assets.analyses.fleet.diagnosis import CONFIDENCES, Facts, is_overcommitted
+from telemetry_assets.analyses.fleet.tables import QUEUES_RESOLVE, USAGE_FITS_CAPACITY, Survey
+from telemetry_assets.analyses.shared.base import Conclusions, Finding, Measure
+from telemetry_assets.analyses.shared.statistics import mean_estimate
 from telemetry_assets.catalogue.gpu_models import EFFICIENT_FROM_PIF
 from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.schemas.checks import CheckResult
 from telemetry_assets.words import amount, count, figure, listing
 
 _BECAUSE = {
@@ -64,19 +66,16 @@ def _finding(
     timed = all(row["pending_gpu_hours"] is not None for row in rows) or cost > 1
     critical = any(row["severity"] == "Critical" for row in rows) and confidence != "low"
     first = rows[0]
+    evidence = (f"{first['place']}:", first["evidence"], _waiting(rows, survey), first["assumptions"])
     return Finding(
         severity="critical" if critical else "warning",
         subject=_names(rows),
-        evidence=" ".join(
-            filter(
-                None, (f"{first['place']}:", first["evidence"], _waiting(rows, survey), first["assumptions"])
-            )
-        ),
+        evidence=" ".join(filter(None, evidence)),
         cost=cost if timed else None,
         cost_unit="GPU-hours" if timed else None,
         share=min(cost / whole, 1.0) if timed and whole else None,
         confidence=confidence,
-        chart=f"{chart}-{first['number']}",
+        chart=(f"{chart}-{first['number']}", "imbalance"),
         **text,
     )
 
@@ -153,7 +152,7 @@ def _starved(rows: list[Facts], survey: Survey, whole: float) -> Finding:
     )
 
 
-def find(survey: Survey) -> Iterator[Finding]:
+def _findings(survey: Survey) -> Iterator[Finding]:
     nodegroups = survey.nodegroups.with_columns(place("nodegroup"))
     rows = nodegroups.sort(
         "pending_gpu_hours", "pending_gpus", "place", descending=[True, True, False], nulls_last=True
@@ -179,5 +178,35 @@ def find(survey: Survey) -> Iterator[Finding]:
             "Add `kubectl get clusterqueues,resourceflavors,nodes -o json` to the folder, and turn on Kueue's "
             "metrics.enableClusterQueueResources.",
             " ".join(filter(None, (unexplained[0]["evidence"], unexplained[0]["assumptions"]))),
-            chart=f"demand-{unexplained[0]['number']}",
+            chart=(f"demand-{unexplained[0]['number']}", "imbalance"),
         )
+
+
+def _measures(survey: Survey, rows: list[Facts]) -> Iterator[Measure]:
+    hours = survey.hours.partition_by("trial", "cluster", "nodegroup", as_dict=True)
+    for row in rows:
+        yield Measure("fleet_diagnosis", "Diagnosis", subject=row["place"], verdict=row["diagnosis"])
+        for name, label, unit in (("imbalance", "Imbalance", ""), ("pending_gpus", "Pending GPUs", "GPUs")):
+            if row[name] is not None:
+                _, error, _, n = mean_estimate(
+                    hours[row["trial"], row["cluster"], row["nodegroup"]][name].to_numpy()
+                )
+                yield Measure(name, label, row[name], unit, error, round(n), "lower", row["place"])
+
+
+def _checks(survey: Survey, rows: list[Facts]) -> Iterator[CheckResult]:
+    if survey.queues.height:
+        lost = survey.unresolved.select(place("queue"))["place"].unique(maintain_order=True).to_list()
+        detail = f"The pending GPUs of {listing(lost)} are filed under the nodegroup `{UNKNOWN}`."
+        yield QUEUES_RESOLVE.unless(lost, detail)
+    if any(row["overcommitted_share"] is not None for row in rows):
+        over = [row["place"] for row in rows if is_overcommitted(row)]
+        detail = f"Most of the time, far more GPUs are admitted to {listing(over)} than exist there."
+        yield USAGE_FITS_CAPACITY.unless(over, detail)
+
+
+def conclude(survey: Survey) -> Conclusions:
+    rows = survey.nodegroups.with_columns(place("nodegroup")).to_dicts()
+    unknown = [row for row in rows if row["diagnosis"] == "unknown"]
+    limits = f"No diagnosis for {_names(unknown)}. {unknown[0]['evidence']}" if unknown else None
+    return Conclusions(_findings(survey), _measures(survey, rows), _checks(survey, rows), limits)

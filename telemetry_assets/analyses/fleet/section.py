@@ -1,12 +1,13 @@
 """The report's section on demand and capacity."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
 import polars as pl
 
 from telemetry_assets.analyses.fleet.findings import pending_by, place
-from telemetry_assets.analyses.fleet.survey import Survey
+from telemetry_assets.analyses.fleet.tables import Survey
 from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Stats, Text, filled_rows
 from telemetry_assets.analyses.shared.holding import known_sum, weighted_mean
@@ -20,7 +21,7 @@ _WORDS = {
     "unknown": "Not known",
 }
 _HEAT = [[0, "#EEF3F7"], [0.3, charts.ORANGE], [0.6, charts.VERMILION], [1, "#5C1F00"]]
-_MOST_CHARTS, _MOST_BARS, _MOST_HEAT_ROWS, _MOST_HEAT_COLUMNS, _MOST_POINTS = 8, 12, 30, 750, 400
+_MAX_CHARTS, _MAX_BARS, _MAX_HEAT_ROWS, _MAX_HEAT_COLUMNS, _MAX_POINTS = 8, 12, 30, 750, 400
 
 
 def _stats(nodegroups: pl.DataFrame, steps: pl.DataFrame) -> Stats:
@@ -53,32 +54,18 @@ def _stats(nodegroups: pl.DataFrame, steps: pl.DataFrame) -> Stats:
 
 
 def _heat_map(hours: pl.DataFrame, order: list[str]) -> Iterator[Chart]:
-    scored = hours.drop_nulls("imbalance").filter(pl.col("place").is_in(order[:_MOST_HEAT_ROWS]))
+    scored = hours.drop_nulls("imbalance").filter(pl.col("place").is_in(order[:_MAX_HEAT_ROWS]))
     if scored["time"].n_unique() < 2:
         return
     span = scored.select((pl.col("time").max() - pl.col("time").min()).dt.total_hours()).item()
-    width = f"{span // _MOST_HEAT_COLUMNS + 1}h"
+    width = f"{span // _MAX_HEAT_COLUMNS + 1}h"
     cells = scored.group_by("place", pl.col("time").dt.truncate(width)).agg(pl.col("imbalance").max())
     times = cells.select(time=pl.datetime_range(pl.col("time").min(), pl.col("time").max(), width))
     names = [name for name in order if name in set(cells["place"])]
-    z = [
-        times.join(cells.filter(pl.col("place") == name), on="time", how="left", maintain_order="left")[
-            "imbalance"
-        ].to_numpy()
-        for name in names
-    ]
-    plot = charts.heatmap(
-        z,
-        times["time"],
-        names,
-        "Hour (UTC)",
-        "",
-        "Imbalance (0 to 1)",
-        zmin=0,
-        zmax=1,
-        colorscale=_HEAT,
-        ygap=2,
-    )
+    scores = {(name, time): score for name, time, score in cells.rows()}
+    z = [[scores.get((name, time), math.nan) for time in times["time"]] for name in names]
+    style = {"zmin": 0, "zmax": 1, "colorscale": _HEAT, "ygap": 2}
+    plot = charts.heatmap(z, times["time"], names, "Hour (UTC)", "", "Imbalance (0 to 1)", **style)
     plot["layout"]["yaxis"] |= {"type": "category", "autorange": "reversed"}
     plot["layout"]["height"] = max(260, 130 + 28 * len(names))
     worst = scored.sort("imbalance", descending=True, maintain_order=True).row(0, named=True)
@@ -102,9 +89,9 @@ def _lines(steps: pl.DataFrame, styles: dict[str, tuple[str, dict[str, str]]]) -
 def _over_time(steps: pl.DataFrame, nodegroups: pl.DataFrame) -> list[Chart]:
     demand: list[Chart] = []
     work: list[Chart] = []
-    for row in nodegroups.head(_MOST_CHARTS).iter_rows(named=True):
+    for row in nodegroups.head(_MAX_CHARTS).iter_rows(named=True):
         own = steps.filter(pl.col("place") == row["place"])
-        every = f"{5 * (own.height // _MOST_POINTS + 1)}m"
+        every = f"{5 * (own.height // _MAX_POINTS + 1)}m"
         own = own.group_by(pl.col("step").dt.truncate(every), maintain_order=True).agg(
             pl.col(pl.Float64).mean()
         )
@@ -124,15 +111,8 @@ def _over_time(steps: pl.DataFrame, nodegroups: pl.DataFrame) -> list[Chart]:
                 if ratio is None
                 else f"Demand averages {percent(ratio)} of the {figure(row['allocatable_gpus'])} allocatable GPUs."
             )
-            demand.append(
-                Chart(
-                    f"demand-{row['number']}",
-                    row["place"],
-                    plot,
-                    reading,
-                    "Demand and capacity over time",
-                )
-            )
+            group = "Demand and capacity over time"
+            demand.append(Chart(f"demand-{row['number']}", row["place"], plot, reading, group))
         styles = {
             "utilization_percent": ("Utilization", {"color": charts.BLUE}),
             "rfu_percent": ("RFU", {"color": charts.ORANGE}),
@@ -143,15 +123,8 @@ def _over_time(steps: pl.DataFrame, nodegroups: pl.DataFrame) -> list[Chart]:
             )
             utilization, rfu = amount(row["utilization_percent"], "%"), amount(row["rfu_percent"], "%")
             reading = f"Utilization averages {utilization} and RFU {rfu}."
-            work.append(
-                Chart(
-                    f"work-{row['number']}",
-                    row["place"],
-                    plot,
-                    reading,
-                    "Utilization and RFU over time",
-                )
-            )
+            group = "Utilization and RFU over time"
+            work.append(Chart(f"work-{row['number']}", row["place"], plot, reading, group))
     return [*demand, *work]
 
 
@@ -168,7 +141,7 @@ def _contributors(survey: Survey) -> Iterator[Chart]:
             else ("pending_gpus", "GPUs")
         )
         if ranked.height > 1:
-            plot = charts.bars(ranked.head(_MOST_BARS), "place", size, f"Pending ({unit})")
+            plot = charts.bars(ranked.head(_MAX_BARS), "place", size, f"Pending ({unit})")
             share = ranked[size][0] / ranked[size].sum()
             most = f"{amount(ranked[size][0], unit)}, or {percent(share)} of all that waited"
             reading = f"{ranked['place'][0]} has the most: {most}."
@@ -226,7 +199,7 @@ def _tables(survey: Survey) -> Iterator[Block]:
     )
 
 
-def blocks(survey: Survey) -> list[Block]:
+def section(survey: Survey) -> list[Block]:
     rank = pl.col("diagnosis").replace_strict({name: rank for rank, name in enumerate(_WORDS)})
     nodegroups = survey.nodegroups.with_columns(place("nodegroup"), word=pl.col("diagnosis").replace(_WORDS))
     nodegroups = nodegroups.sort(rank, "imbalance", "place", descending=[False, True, False], nulls_last=True)
@@ -247,11 +220,11 @@ def blocks(survey: Survey) -> list[Block]:
         "assumptions"
     )
     assumptions = assumed["assumptions"].drop_nulls().unique(maintain_order=True).to_list()
-    more = " The table `fleet_diagnosis` has the rest." if len(assumptions) > _MOST_CHARTS else ""
+    more = " The table `fleet_diagnosis` has the rest." if len(assumptions) > _MAX_CHARTS else ""
     return [
         _stats(nodegroups, survey.steps),
         filled_rows("Diagnosis", nodegroups, headers),
-        *([Text(f"Assumed: {' '.join(assumptions[:_MOST_CHARTS])}{more}")] if assumptions else []),
+        *([Text(f"Assumed: {' '.join(assumptions[:_MAX_CHARTS])}{more}")] if assumptions else []),
         *_heat_map(placed(survey.hours), nodegroups["place"].to_list()),
         *_over_time(placed(survey.steps), nodegroups),
         *_contributors(survey),

@@ -1,12 +1,14 @@
 """Puts signals with any cadence on common steps, fine enough to see a backlog and free GPUs coincide."""
 
+import math
 from collections.abc import Sequence
 
 import polars as pl
 
+from telemetry_assets.analyses.shared.cells import grid_step, suitable_step
 from telemetry_assets.analyses.shared.holding import held_seconds, over_steps, weighted_mean
 from telemetry_assets.schemas.table import UTC_TIME
-from telemetry_assets.signals.traces import STALE_CADENCES
+from telemetry_assets.signals.traces import SECOND, STALE_CADENCES
 from telemetry_assets.storage.experiment import Experiment
 
 STEP_SECONDS = 300
@@ -15,11 +17,7 @@ STEP_SECONDS = 300
 def _timed(readings: pl.DataFrame, staleness: float | None) -> pl.DataFrame:
     """Give each reading the time from which it holds, and for how long. A rate's interval lies before it."""
     cadence = (pl.col("time").diff().dt.total_microseconds() / 1e6).median().over("line")
-    bridged = (
-        pl.lit(staleness)
-        if staleness
-        else pl.max_horizontal(STEP_SECONDS, STALE_CADENCES * pl.col("cadence"))
-    )
+    bridged = pl.lit(staleness) if staleness else (STALE_CADENCES * pl.col("cadence")).clip(STEP_SECONDS)
     interval = pl.col("interval_seconds")
     return readings.with_columns(cadence=cadence).with_columns(
         seconds=pl.coalesce(interval, held_seconds("line", pl.col("cadence"), bridged)),
@@ -34,6 +32,19 @@ def _merged(readings: pl.DataFrame, averaged: pl.Series) -> pl.DataFrame:
     )
     divisor = pl.when(pl.col("line").is_in(averaged.implode())).then("len").otherwise(1)
     return sums.with_columns(pl.col("value") / divisor).sort("line", "time")
+
+
+def _load(experiment: Experiment, batch: pl.DataFrame) -> pl.DataFrame:
+    """Gauges come from `aligned_grid` if its cells fit the steps and the data is long enough for it.
+
+    Rates keep their own intervals, so that counts stay exact. So do signals that are added reading by reading.
+    """
+    cell, suitable = grid_step(experiment), batch.select(suitable_step(experiment, math.inf)).item()
+    fits = STEP_SECONDS * SECOND % cell == 0 and suitable % cell == 0
+    gridded = ~pl.col("rate") & pl.col("line").is_unique() & fits
+    cells = experiment.cells(batch.filter(gridded), "line", "scale").filter(~pl.col("filled"))
+    readings = experiment.readings(batch.filter(~gridded), "line", "scale")
+    return pl.concat([readings, cells.drop("samples", "filled")], how="diagonal")
 
 
 def step_totals(experiment: Experiment, series: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
@@ -51,7 +62,7 @@ def step_totals(experiment: Experiment, series: pl.DataFrame, by: Sequence[str])
     )
     means = [empty]
     for batch in experiment.batches(series, ["line"]):
-        readings = experiment.readings(batch, "line", "scale").with_columns(pl.col("value") * pl.col("scale"))
+        readings = _load(experiment, batch).with_columns(pl.col("value") * pl.col("scale"))
         if batch["line"].is_duplicated().any():
             readings = _merged(readings, batch.filter(pl.col("quantity") == "queue_wait_seconds")["line"])
         timed = _timed(readings, experiment.settings.grid.staleness).lazy()

@@ -30,7 +30,7 @@ GROUP_QUANTITIES = {"nodegroup_allocatable_gpus": "offered", "nodegroup_capacity
 # A node that is silent for less than this has lost its exporter, not its GPUs.
 _BRIDGED_SECONDS = 3600
 # Where more of a node's busy time than this has no pod, its pod labels are missing and idle is not free.
-_MOST_UNNAMED_SHARE = 0.2
+_MAX_UNNAMED_SHARE = 0.2
 
 # An idle card draws up to about a fifth of its limit.
 _AWAKE_FROM_PIF = 0.3
@@ -182,9 +182,7 @@ def group_steps(steps: pl.DataFrame, nodes: Sequence[Node], timeline: pl.Series)
         )
     )
     unnamed, named = pl.col("unnamed").sum(), pl.col("named").sum()
-    trusted = (named > 0).over("nodegroup") & (unnamed <= _MOST_UNNAMED_SHARE * (named + unnamed)).over(
-        "node"
-    )
+    trusted = (named > 0).over("nodegroup") & (unnamed <= _MAX_UNNAMED_SHARE * (named + unnamed)).over("node")
 
     def nearest(value: pl.Expr) -> pl.Expr:
         return value.forward_fill().backward_fill().over("node")

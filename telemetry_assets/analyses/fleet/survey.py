@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
 
 import polars as pl
 
@@ -21,6 +20,7 @@ from telemetry_assets.analyses.fleet.dumps import Dump
 from telemetry_assets.analyses.fleet.inventory import Node, list_nodes
 from telemetry_assets.analyses.fleet.routes import FLAVORLESS, Route, Router
 from telemetry_assets.analyses.fleet.steps import within_data
+from telemetry_assets.analyses.fleet.tables import Survey
 from telemetry_assets.analyses.shared.holding import known_sum, weighted_mean
 from telemetry_assets.catalogue.gpu_models import name_words
 from telemetry_assets.catalogue.identity import UNKNOWN
@@ -29,20 +29,8 @@ from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets.words import figure, listing
 
 _BY_BACKLOG = ("demand_exceeds_capacity", "capacity_fragmentation", "unknown")
+_CHARTED = ("allocatable", "used", "pending", "utilization_percent", "rfu_percent")
 _EVENTS = ("admissions", "evictions", "preemptions")
-
-
-class Survey(NamedTuple):
-    """Each frame gets `trial` and `cluster`. `steps` is for charts; `unresolved` lists queues and flavors."""
-
-    hours: pl.DataFrame
-    nodegroups: pl.DataFrame
-    steps: pl.DataFrame
-    queues: pl.DataFrame
-    waits: pl.DataFrame
-    evictions: pl.DataFrame
-    namespaces: pl.DataFrame
-    unresolved: pl.DataFrame
 
 
 def _demand(
@@ -65,10 +53,8 @@ def _demand(
         pl.coalesce(name, pl.when(asks & (pl.col(name).count() > 0).over("step")).then(0.0))
         for name in _EVENTS
     )
-    held, active = (
-        seen.group_by("step").agg(pl.col("held").sum()),
-        steps.drop_nulls("active").group_by("step").agg(pl.col("active").sum()),
-    )
+    held = seen.group_by("step").agg(pl.col("held").sum())
+    active = steps.drop_nulls("active").group_by("step").agg(pl.col("active").sum())
     both = held.join(active, on="step").filter(pl.col("held") > 0, pl.col("active") > 0).sort("step")
     held_each = both.select(pl.col("held").sum() / pl.col("active").sum()).item() if both.height else None
     return queues.with_sizes(steps, requests, experiment.settings.fleet.gpus_per_workload, held_each)
@@ -77,7 +63,7 @@ def _demand(
 def _supply(
     seen: pl.DataFrame, listed: pl.DataFrame, nodes: Sequence[Node], timeline: pl.Series
 ) -> pl.DataFrame:
-    """A table of node pools outranks a count of the cards that were seen."""
+    """A table of node pools takes precedence over a count of the cards that were seen."""
     groups = supply.group_steps(seen, nodes, timeline).join(
         listed.drop("seconds"), on=["nodegroup", "step"], how="full", coalesce=True
     )
@@ -123,7 +109,7 @@ def _diagnoses(
         .agg(pl.col("other").min(), weight=(pl.col("pending") * pl.col("weight")).sum())
     )
     rows = facts.to_dicts()
-    stray_gpus = sum(row["unresolved_gpus"] or 0 for row in rows if diagnosis.is_lasting(row, settings))
+    unresolved_gpus = sum(row["unresolved_gpus"] or 0 for row in rows if diagnosis.is_lasting(row, settings))
     slices, diagnosed = supply.slices_by_group(nodes), []
     for row in rows:
         own = pl.col("nodegroup") == row["nodegroup"]
@@ -134,7 +120,9 @@ def _diagnoses(
             if node.nodegroup == row["nodegroup"] and node.model
         }
         row["model"] = listing(sorted(models.values())) or UNKNOWN
-        diagnosed.append(diagnosis.diagnose(row, obstacles.filter(own), stray_gpus, assumptions, settings))
+        diagnosed.append(
+            diagnosis.diagnose(row, obstacles.filter(own), unresolved_gpus, assumptions, settings)
+        )
     words = dict.fromkeys(("model", *diagnosis.Verdict._fields, "assumptions"), pl.String)
     return pl.DataFrame(diagnosed, {**facts.schema, **words, "lasting": pl.Boolean})
 
@@ -223,16 +211,7 @@ def survey(experiment: Experiment, series: pl.DataFrame, dump: Dump) -> Survey |
     return Survey(
         hours,
         _diagnoses(groups, hours, parts, routes, nodes, settings),
-        groups.select(
-            "nodegroup",
-            "step",
-            "seconds",
-            "allocatable",
-            "used",
-            "pending",
-            "utilization_percent",
-            "rfu_percent",
-        ),
+        groups.select("nodegroup", "step", "seconds", *_CHARTED),
         queue_rows,
         waits.by_priority(counters, requests, dump).filter(asking),
         waits.evictions(counters, requests).filter(asking),

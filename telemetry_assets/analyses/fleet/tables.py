@@ -1,5 +1,10 @@
 """The tables and checks of the fleet analysis. GPUs are counted in cards, however they are shared."""
 
+from typing import NamedTuple
+
+import polars as pl
+
+from telemetry_assets.analyses.shared.base import Outputs
 from telemetry_assets.schemas.checks import Check
 from telemetry_assets.schemas.table import TRIAL, Table, moment, number, text
 
@@ -15,7 +20,7 @@ _GPUS = (
 _EVENTS = (
     number("admissions", "Workloads admitted."),
     number("evictions", "Workloads evicted."),
-    number("preemptions", "Workloads that its workloads pushed out."),
+    number("preemptions", "Workloads that its workloads preempted."),
 )
 _WORK = (
     number("utilization_percent", "Its GPUs' mean utilization; under MIG, their engine activity."),
@@ -25,7 +30,7 @@ _SEVERITY = text("severity", "Healthy, Moderate, Warning or Critical, by the `fl
 
 FLEET_IMBALANCE = Table(
     "fleet_imbalance",
-    "Demand against capacity for each nodegroup and hour, with a score from 0 to 1.",
+    "Demand against capacity per nodegroup and hour, with a score from 0 to 1.",
     (
         TRIAL,
         _CLUSTER,
@@ -118,6 +123,8 @@ FLEET_WAITS = Table(
     key=("trial", "cluster", "queue", "priority_class"),
 )
 
+TABLES = (FLEET_IMBALANCE, FLEET_DIAGNOSIS, FLEET_QUEUES, FLEET_WAITS)
+
 QUEUES_RESOLVE = Check(
     "queues_resolve",
     "fleet_imbalance",
@@ -133,3 +140,21 @@ USAGE_FITS_CAPACITY = Check(
     "Check that the data covers all of its nodes, that a queue's usage is not repeated on several rows, and "
     "that its quota is no more than its nodes offer.",
 )
+
+
+class Survey(NamedTuple):
+    """Each frame gets `trial` and `cluster`. `steps` is for charts; `unresolved` lists queues and flavors."""
+
+    hours: pl.DataFrame
+    nodegroups: pl.DataFrame
+    steps: pl.DataFrame
+    queues: pl.DataFrame
+    waits: pl.DataFrame
+    evictions: pl.DataFrame
+    namespaces: pl.DataFrame
+    unresolved: pl.DataFrame
+
+
+def frames(work: Survey) -> Outputs:
+    computed = (work.hours, work.nodegroups, work.queues, work.waits)
+    return {table.name: frame for table, frame in zip(TABLES, computed, strict=True)}

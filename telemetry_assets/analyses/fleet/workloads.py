@@ -18,7 +18,7 @@ from telemetry_assets.schemas.table import UTC_TIME
 _STEP = timedelta(seconds=STEP_SECONDS)
 # Pending workloads are taken to be pending still for this long after a dump.
 _FRESH = timedelta(hours=1)
-_FEWEST_STEPS = 3
+_MIN_STEPS = 3
 _KEY = ("queue", "flavor", "step")
 
 _REQUESTS = pl.Schema(
@@ -97,11 +97,11 @@ def _history(rows: pl.DataFrame, dump: Dump, steps: pl.Series) -> pl.DataFrame:
     since = rows.select(
         pl.min_horizontal(pl.col("queued").filter(IS_PENDING).min(), pl.col("finished").min())
     ).item()
-    if dump.taken is None or len(steps) < _FEWEST_STEPS:
+    if dump.taken is None or len(steps) < _MIN_STEPS:
         return pl.DataFrame()
     steps = steps.filter(steps >= _step_of(since or dump.taken - _FRESH))
     steps = steps.filter(steps <= dump.taken + _FRESH) if dump.has_clock else steps
-    if len(steps) < _FEWEST_STEPS:
+    if len(steps) < _MIN_STEPS:
         return pl.DataFrame()
 
     def during(start: str, *stops: str) -> pl.DataFrame:

@@ -12,7 +12,7 @@ from telemetry_assets.analyses.shared.paired import Correlations
 from telemetry_assets.analyses.shared.statistics import correlation_interval
 
 # With fewer entities, any two metrics look related.
-_FEWEST_ENTITIES = 5
+_MIN_ENTITIES = 5
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,8 @@ class Matrix:
         names = self.metrics["metric"].to_list()
         for first, second in self.pairs():
             r, n = float(self.pearson[first, second]), int(self.counts[first, second])
-            row: dict[str, Any] = {
-                "kind": self.kind,
-                "basis": self.basis,
-                "metric": min(names[first], names[second]),
-                "other": max(names[first], names[second]),
-            }
+            metric, other = sorted((names[first], names[second]))
+            row: dict[str, Any] = {"kind": self.kind, "basis": self.basis, "metric": metric, "other": other}
             if self.basis == "entity_mean":
                 row |= zip(("low", "high"), map(float, correlation_interval(r, n)), strict=True)
             yield row | {"pearson": r, "n": n}
@@ -58,7 +54,7 @@ def matrices(
         means[placed["position"].to_numpy(), entity] = placed["mean"].round_sig_figs(14).to_numpy()
         entities = Correlations(np.nanmedian(means, axis=1))
         entities.add(means)
-        between = np.where(entities.counts >= _FEWEST_ENTITIES, entities.pearson(), np.nan)
+        between = np.where(entities.counts >= _MIN_ENTITIES, entities.pearson(), np.nan)
         found.append(Matrix(kind, "reading", own, readings.pearson(), readings.counts))
         found.append(Matrix(kind, "entity_mean", own, between, entities.counts))
     return [matrix for matrix in found if any(matrix.pairs())]

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from telemetry_assets.analyses.profile.relations import Matrix
-from telemetry_assets.analyses.profile.sweep import Course, Sweep
+from telemetry_assets.analyses.profile.sweep import Course
+from telemetry_assets.analyses.profile.tables import Profile
 from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Rows, Stats, Text, rows
 from telemetry_assets.analyses.shared.features import BORN_IN_TRIAL, entity_counts
@@ -16,8 +17,8 @@ from telemetry_assets.words import amount, count, duration, percent
 
 _KINDS = {"gpu": "GPU", "hwt": "hardware thread", "lwp": "software thread", "nodegroup": "node group"}
 _SCALED_UNITS, _MULTIPLES = ["B", "B/s", "Hz", "FLOP/s"], ["", "k", "M", "G", "T", "P"]
-_MOST_NAMED_ENTITIES = 16
-_LONGEST_LABEL = 44
+_MAX_NAMED_ENTITIES = 16
+_MAX_LABEL_LENGTH = 44
 # A line is broken where a silence is this many times its usual step.
 _BREAK_STEPS = 2.5
 
@@ -37,8 +38,8 @@ def _label(metric: Metric) -> str:
 
 
 def _clipped(label: str) -> str:
-    half = _LONGEST_LABEL // 2
-    return label if len(label) <= _LONGEST_LABEL else f"{label[: half - 1]}…{label[-half:]}"
+    half = _MAX_LABEL_LENGTH // 2
+    return label if len(label) <= _MAX_LABEL_LENGTH else f"{label[: half - 1]}…{label[-half:]}"
 
 
 def _distinct(labels: list[str]) -> list[str]:
@@ -49,14 +50,14 @@ def _distinct(labels: list[str]) -> list[str]:
 
 def _unit(metric: Metric) -> str:
     """As it follows a number in a sentence."""
-    return "a second" if metric["unit"] == "1/s" else metric["unit"]
+    return "per second" if metric["unit"] == "1/s" else metric["unit"]
 
 
 def _axis(metric: Metric) -> str:
     return _clipped(_label(metric)) + (f" ({metric['unit']})" if metric["unit"] else "")
 
 
-def overview(trials: pl.DataFrame, series: pl.DataFrame, metrics: int) -> Stats:
+def _overview(trials: pl.DataFrame, series: pl.DataFrame, metrics: int) -> Stats:
     kinds = entity_counts(series)
     figures = {f"{_noun(kind)[0].upper()}{_noun(kind)[1:]}s": f"{number:,}" for kind, number in kinds.items()}
     figures |= {"Metrics": f"{metrics:,}", "Readings": f"{int(series['samples'].sum()):,}"}
@@ -66,15 +67,15 @@ def overview(trials: pl.DataFrame, series: pl.DataFrame, metrics: int) -> Stats:
     return Stats(figures | ({"Median cadence": duration(cadence)} if cadence else {}))
 
 
-def profile_blocks(
-    series: pl.DataFrame, metrics: pl.DataFrame, swept: Sweep, matrices: list[Matrix]
-) -> list[Block]:
+def section(work: Profile) -> list[Block]:
+    trials, series, metrics, swept, matrices, *_ = work
+    if work.spans:
+        (spans, hosts), length = work.spans, duration(float(trials["seconds"].sum()))
+        return [Stats({"Hosts": f"{hosts:,}", "Spans": f"{spans:,}", "Duration": length})]
     charted = metrics.filter("charted").rows(named=True)
     relative = series["trial"].n_unique() > 1
-    by_metric = series.filter(pl.col("number").is_in(list(swept.courses))).partition_by(
-        "number", as_dict=True
-    )
-    blocks: list[Block] = [_statistics(metrics)]
+    by_metric = series.partition_by("number", as_dict=True)
+    blocks: list[Block] = [_overview(trials, series, metrics.height), _statistics(metrics)]
     if left_out := int(metrics["varies"].sum()) - len(charted):
         blocks.append(
             Text(f"The charts leave out {count(left_out, 'more metric')}; `profile_metrics` has them all.")
@@ -88,15 +89,8 @@ def profile_blocks(
 
 def _statistics(metrics: pl.DataFrame) -> Rows:
     """Bytes, hertz and the like are shown in the multiple that suits each row."""
-    statistics = {
-        "mean": "Mean",
-        "sd": "SD",
-        "min": "Min",
-        "p05": "5%",
-        "median": "Median",
-        "p95": "95%",
-        "max": "Max",
-    }
+    statistics = {"mean": "Mean", "sd": "SD", "min": "Min"}
+    statistics |= {"p05": "5%", "median": "Median", "p95": "95%", "max": "Max"}
     thousands = (pl.col("max").abs().clip(1).log10() // 3).clip(0, len(_MULTIPLES) - 1).cast(pl.Int64)
     thousands = pl.when(pl.col("unit").is_in(_SCALED_UNITS)).then(thousands).otherwise(0)
     shown = metrics.with_columns(
@@ -106,11 +100,7 @@ def _statistics(metrics: pl.DataFrame) -> Rows:
     columns = {"metric": "Metric", "unit": "Unit", **statistics}
     columns |= {"entities": "Series", "samples": "Readings", "cadence_seconds": "Cadence (s)"}
     sampled = metrics.filter(pl.col("quantile_samples") < pl.col("samples"))["quantile_samples"].sort()
-    note = (
-        f"Quantiles of the larger metrics are from a sample of {sampled[0]:,} or more."
-        if len(sampled)
-        else ""
-    )
+    note = f"Large metrics' quantiles use a sample of {sampled[0]:,} or more." if len(sampled) else ""
     return rows("Metrics", shown, columns, note)
 
 
@@ -144,12 +134,7 @@ def _course(metric: Metric, course: Course, series: pl.DataFrame, relative: bool
     ]
     traces[0] |= {"line": {"color": charts.BLUE}, "marker": {"size": 4}}
     if (steps["low"] < steps["high"]).any():
-        shade = {
-            "fill": "toself",
-            "fillcolor": "rgba(0,114,178,0.16)",
-            "line": {"width": 0},
-            "hoverinfo": "skip",
-        }
+        shade = {"fill": "toself", "fillcolor": "#0072B229", "line": {"width": 0}, "hoverinfo": "skip"}
         traces.insert(0, {"type": "scatter", "mode": "lines", "name": "Lowest to highest", **band, **shade})
     peak, unit = steps.row(steps["mean"].arg_max() or 0, named=True), _unit(metric)
     when = (
@@ -184,7 +169,7 @@ def _spread(metric: Metric, series: pl.DataFrame) -> Chart:
     unique = (pl.col(name) for name in ("entity", "trial") if series[name].is_unique().all())
     name = next(unique, pl.format("{} in {}", "entity", "trial"))
     means = series.select("mean", name=name).sort("mean", "name", descending=[True, False])
-    if means.height <= _MOST_NAMED_ENTITIES:
+    if means.height <= _MAX_NAMED_ENTITIES:
         named = means.with_columns(name=pl.Series(_distinct(means["name"].to_list())))
         chart = charts.bars(named, "name", "mean", f"Mean of {_axis(metric)}")
     else:

@@ -1,4 +1,4 @@
-"""What the series' own statistics give exactly, with no reading loaded."""
+"""The statistics per metric that follow exactly from `signal_series`, without loading a reading."""
 
 import polars as pl
 
@@ -6,12 +6,12 @@ from telemetry_assets.catalogue.metrics import CATALOGUE
 
 METRIC_KEY = ("kind", "metric", "unit")
 _KINDS_FIRST = ["gpu", "pod", "node"]
-_MOST_CHARTED = 24
-_MOST_CORRELATED = 20
+_MAX_CHARTED = 24
+_MAX_CORRELATED = 20
 
 
 def summarize(series: pl.DataFrame) -> pl.DataFrame:
-    """A row a metric, with its `number`, `charted`, and its `position` in its kind's correlation matrix.
+    """One row per metric, with its `number`, `charted`, and its `position` in its kind's correlation matrix.
 
     The numbers put power and known metrics first. Where not all fit, the kinds take turns. A constant
     metric is neither charted nor correlated.
@@ -50,7 +50,7 @@ def summarize(series: pl.DataFrame) -> pl.DataFrame:
         .with_columns(turn=pl.int_range(pl.len()).over("kind"))
         .sort("turn", "number")
         .with_columns(
-            charted=pl.int_range(pl.len()) < _MOST_CHARTED, correlated=pl.col("turn") < _MOST_CORRELATED
+            charted=pl.int_range(pl.len()) < _MAX_CHARTED, correlated=pl.col("turn") < _MAX_CORRELATED
         )
         .sort("number")
         .select(

@@ -1,5 +1,12 @@
 """The tables of the profile."""
 
+from typing import NamedTuple
+
+import polars as pl
+
+from telemetry_assets.analyses.profile.relations import Matrix
+from telemetry_assets.analyses.profile.sweep import Sweep
+from telemetry_assets.analyses.shared.base import Outputs
 from telemetry_assets.schemas.table import KIND, METRIC, Table, integer, moment, number, text
 
 QUANTILES = {"p01": 0.01, "p05": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "p99": 0.99}
@@ -48,3 +55,20 @@ PROFILE_CORRELATIONS = Table(
         integer("n", "Pairs of readings, or entities."),
     ),
 )
+
+
+class Profile(NamedTuple):
+    """`spans` counts the spans and their hosts, for an experiment that has no readings."""
+
+    trials: pl.DataFrame
+    series: pl.DataFrame
+    metrics: pl.DataFrame
+    swept: Sweep
+    matrices: list[Matrix]
+    limits: str | None
+    spans: tuple[int, int] | None = None
+
+
+def frames(work: Profile) -> Outputs:
+    correlations = PROFILE_CORRELATIONS.from_rows(row for matrix in work.matrices for row in matrix.rows())
+    return {PROFILE_METRICS.name: work.metrics, PROFILE_CORRELATIONS.name: correlations}

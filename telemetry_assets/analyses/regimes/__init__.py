@@ -6,6 +6,7 @@ nearest to full. Fixed levels decide, so a label means the same in every experim
 
 import math
 from collections.abc import Iterator
+from heapq import nlargest
 from itertools import pairwise
 from typing import Any
 
@@ -13,28 +14,32 @@ import numpy as np
 import polars as pl
 
 from telemetry_assets.analyses.regimes.changes import change_points, find_cycle
+from telemetry_assets.analyses.regimes.findings import conclude
 from telemetry_assets.analyses.regimes.gauges import (
-    FEWEST_WINDOWS,
+    MIN_WINDOWS,
     Panel,
     leading_signal,
     may_lead,
     panel_of,
     wanted,
 )
-from telemetry_assets.analyses.regimes.labels import IDLE, UNLABELLED, evidence, label
-from telemetry_assets.analyses.regimes.section import findings, section, time_shares
-from telemetry_assets.analyses.regimes.tables import PERIODS, REGIMES
+from telemetry_assets.analyses.regimes.labels import IDLE as IDLE
+from telemetry_assets.analyses.regimes.labels import UNLABELLED as UNLABELLED
+from telemetry_assets.analyses.regimes.labels import evidence, label
+from telemetry_assets.analyses.regimes.section import section
+from telemetry_assets.analyses.regimes.tables import PERIODS, REGIMES, Regimes, frames
 from telemetry_assets.analyses.shared.align import in_steps
-from telemetry_assets.analyses.shared.base import Analysis, Measure, NotApplicableError, Whole
+from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError
+from telemetry_assets.analyses.shared.base import Measure as Measure
+from telemetry_assets.analyses.shared.cells import suitable_step
 from telemetry_assets.analyses.shared.machines import machine_series, machines
-from telemetry_assets.signals.clocks import needs_zone, on_one_clock, seconds_between
+from telemetry_assets.signals.clocks import needs_zone, on_one_clock
+from telemetry_assets.signals.clocks import seconds_between as seconds_between
 from telemetry_assets.signals.traces import DEFAULT_STALENESS, SECOND, STALE_CADENCES
 from telemetry_assets.storage.experiment import Experiment
 
-_NEEDS = f"Needs at least {FEWEST_WINDOWS} readings of a machine's power, CPU use, load or GPU utilization."
-# Nobody reads the second-by-second regimes of a larger fleet than this, so they are sought on the grid.
-_LARGE_FLEET, _COARSEST_GRID_SECONDS = 100, 60
-_CHARTED_MACHINES = 4
+_NEEDS = f"Needs at least {MIN_WINDOWS} readings of a machine's power, CPU use, load or GPU utilization."
+_MAX_WINDOWS, _MAX_SEARCHED_MACHINES, _CHARTED_MACHINES = 2000, 100, 4
 
 
 def _periods(panel: Panel) -> Iterator[dict[str, Any]]:
@@ -82,44 +87,28 @@ def _cycles(experiment: Experiment, series: pl.DataFrame) -> Iterator[dict[str, 
                 }
 
 
-def _grid_serves(experiment: Experiment, series: pl.DataFrame) -> bool:
-    step = experiment.settings.grid.step
-    cells = seconds_between(pl.col("start"), pl.col("stop")).median() / step
-    suits = (cells >= 2 * FEWEST_WINDOWS) & (pl.col("cadence_seconds").median() < step)
-    return step <= _COARSEST_GRID_SECONDS and bool(series.select(suits).item())
-
-
-def run(experiment: Experiment) -> Whole:
+def compute(experiment: Experiment) -> Regimes:
     gauges = wanted(machine_series(experiment))
     series = on_one_clock(gauges, ("trial", "host"), anchor=pl.col("domain").is_null())
     withheld = needs_zone("any period that joins both kinds") if series.height < gauges.height else None
-    hosts = series["host"].unique().sort()
-    on_grid = len(hosts) > _LARGE_FLEET and _grid_serves(experiment, series)
+    leads = may_lead() & (pl.col("samples") >= MIN_WINDOWS)
+    series = series.with_columns(step=suitable_step(experiment, _MAX_WINDOWS, leads).over("trial", "host"))
     periods = []
     examples: list[tuple[tuple[int, int], Panel]] = []
-    for machine in machines(experiment, series, on_grid):
-        if panel := panel_of(machine):
-            own = list(_periods(panel))
-            periods.append(own)
-            variety = len({period["regime"] for period in own}), len(own)
-            examples = sorted([*examples, (variety, panel)], key=lambda pair: pair[0], reverse=True)[
-                :_CHARTED_MACHINES
-            ]
+    for group in series.sort("step").partition_by("step"):
+        for machine in machines(experiment, group, step := group["step"][0]):
+            if panel := panel_of(machine, step):
+                periods += (own := list(_periods(panel)))
+                examples.append(((len({period["regime"] for period in own}), len(own)), panel))
+                examples = nlargest(_CHARTED_MACHINES, examples, key=lambda pair: pair[0])
     if not periods:
         raise NotApplicableError(withheld or _NEEDS)
-    regimes = REGIMES.conform(REGIMES.from_rows(period for own in periods for period in own))
-    searched = hosts.gather_every(math.ceil(len(hosts) / _LARGE_FLEET))
+    hosts = series["host"].unique().sort()
+    searched = hosts.gather_every(math.ceil(len(hosts) / _MAX_SEARCHED_MACHINES))
     leaders = series.filter(pl.col("host").is_in(searched.implode()), may_lead())
-    periodicity = PERIODS.conform(PERIODS.from_rows(_cycles(experiment, leaders)))
-    shares = dict(time_shares(regimes).select("regime", "share").rows())
-    idle = Measure("idle_time_percent", "Idle share of the recorded time", 100 * shares.get(IDLE, 0), "%")
-    return Whole(
-        tables={REGIMES.name: regimes, PERIODS.name: periodicity},
-        findings=list(findings(regimes, periodicity, len(searched))),
-        measures=[] if UNLABELLED in shares else [idle],
-        blocks=list(section(regimes, periodicity, len(searched), [panel for _, panel in examples])),
-        limits="Labels need a machine's CPU use or GPU utilization." if UNLABELLED in shares else None,
-    ).limited(withheld)
+    regimes = REGIMES.conform(REGIMES.from_rows(periods))
+    cycles = PERIODS.conform(PERIODS.from_rows(_cycles(experiment, leaders)))
+    return Regimes(regimes, cycles, len(searched), [panel for _, panel in examples], withheld)
 
 
 ANALYSIS = Analysis(
@@ -131,8 +120,8 @@ ANALYSIS = Analysis(
     tables=(REGIMES, PERIODS),
     module=__name__,
     settings=("energy.same_host", "grid.step"),
-    compute=run,
-    frames=lambda whole: whole.tables,
-    conclude=Whole.conclusions,
-    section=lambda whole: whole.blocks,
+    compute=compute,
+    frames=frames,
+    conclude=conclude,
+    section=section,
 )

@@ -6,14 +6,14 @@ import numpy as np
 
 from telemetry_assets.analyses.shared.statistics import Floats, autocorrelation
 
-SHORTEST_WINDOWS = 3
+_MIN_PERIOD_WINDOWS = 3
 # The median absolute difference of neighbouring normal readings, in standard deviations.
 _MEDIAN_STEP = 0.954
 # Neighbouring readings are alike, so their differences understate the noise.
 _SMOOTHNESS = 1.3
-_FEWEST_CYCLES = 4
-_SHORTEST_CYCLE = 3
-_LEAST_STRENGTH = 0.4
+_MIN_CYCLES = 4
+_MIN_CYCLE_STEPS = 3
+_MIN_STRENGTH = 0.4
 _NEARLY_AS_HIGH = 0.85
 
 
@@ -31,31 +31,22 @@ def _without_gaps(rows: Floats) -> Floats:
     return np.take_along_axis(rows, np.maximum(latest, (~missing).argmax(1)[:, None]), axis=1)
 
 
-def _without_spikes(rows: Floats) -> Floats:
-    """The median of each reading and its two neighbours: a step stays, and a lone spike goes."""
-    padded = np.concatenate([rows[:, 1:2], rows, rows[:, -2:-1]], axis=1)
-    before, after = padded[:, :-2], padded[:, 2:]
-    return np.minimum(np.maximum(rows, np.minimum(before, after)), np.maximum(before, after))
-
-
 def change_points(rows: Floats, notable: Floats) -> list[int]:
     """The columns at which new periods begin. `notable` is the smallest shift that matters in each row."""
     rows = _without_gaps(rows)
     moves = np.ptp(rows, axis=1) >= notable
     if not moves.any():
         return []
-    from ruptures import KernelCPD  # Late, since it is slow to import and a steady machine does not need it.
+    from ruptures import KernelCPD  # These are slow to import, and a steady machine does not need them.
+    from scipy.ndimage import median_filter
 
     rows, notable = rows[moves], notable[moves]
     noise = _SMOOTHNESS * np.median(np.abs(rows[:, 1:] - rows[:, :-1]), axis=1) / _MEDIAN_STEP
-    rows = _without_spikes(rows)
+    rows = median_filter(rows, (1, 3), mode="mirror")  # This keeps a step and removes a lone spike.
     scaled = (rows - rows.mean(1, keepdims=True)) / np.maximum(noise, notable / 4)[:, None]
     penalty = (len(rows) + 3) * np.log(rows.shape[1])
-    ends = (
-        KernelCPD("linear", min_size=SHORTEST_WINDOWS)
-        .fit(np.ascontiguousarray(scaled.T))
-        .predict(pen=penalty)
-    )
+    search = KernelCPD("linear", min_size=_MIN_PERIOD_WINDOWS)
+    ends = search.fit_predict(np.ascontiguousarray(scaled.T), pen=penalty)
     return _notable_only(rows / notable[:, None], [0, *map(int, ends)])
 
 
@@ -71,33 +62,31 @@ def _notable_only(rows: Floats, edges: list[int]) -> list[int]:
 
 
 def find_cycle(values: Floats) -> Cycle | None:
-    """The shortest lag at which a signal, having fallen away from itself, comes back, and does so again."""
+    """The shortest lag at which the autocorrelation peaks after a trough, if it peaks again at twice that lag."""
     steps, present = np.arange(len(values)), ~np.isnan(values)
-    reach = len(values) // _FEWEST_CYCLES
-    if reach < _SHORTEST_CYCLE or np.nanmax(values) - np.nanmin(values) <= 1e-9 * np.abs(np.nanmax(values)):
+    reach = len(values) // _MIN_CYCLES
+    if reach < _MIN_CYCLE_STEPS or np.nanmax(values) - np.nanmin(values) <= 1e-9 * np.abs(np.nanmax(values)):
         return None
     time = steps - steps[present].mean()
     trend = time * (time[present] @ values[present]) / (time[present] @ time[present])
     similarity = autocorrelation(values - trend) * len(values) / (len(values) - steps)
-    lags = steps[_SHORTEST_CYCLE : reach + 1]
+    lags = steps[_MIN_CYCLE_STEPS : reach + 1]
     height, trough = similarity[lags], np.minimum.accumulate(similarity)[lags]
     is_peak = (height >= similarity[lags - 1]) & (height > similarity[lags + 1]) & (trough < 0)
     if not is_peak.any():
         return None
-    lag = int(
-        lags[is_peak & (height >= min(height[is_peak].max(), _NEARLY_AS_HIGH * height[is_peak].max()))][0]
-    )
+    highest = height[is_peak].max()
+    lag = int(lags[is_peak & (height >= min(highest, _NEARLY_AS_HIGH * highest))][0])
     # Smooth noise has chance peaks too: Bartlett's standard error, from the lags up to the first crossing of zero.
     chance = np.sqrt((1 + 2 * (similarity[1 : (similarity < 0).argmax()] ** 2).sum()) / present.sum())
     slack = max(1, lag // 10)
     again = 2 * lag - slack + int(similarity[2 * lag - slack : 2 * lag + slack + 1].argmax())
-    if similarity[lag] < max(_LEAST_STRENGTH, 3.5 * chance) or similarity[again] < max(
-        _LEAST_STRENGTH / 2, 2.5 * chance
+    strength = float(similarity[lag])
+    if strength < max(_MIN_STRENGTH, 3.5 * chance) or similarity[again] < max(
+        _MIN_STRENGTH / 2, 2.5 * chance
     ):
         return None
-    return Cycle(
-        (_summit(similarity, lag) + _summit(similarity, again)) / 3, min(1.0, float(similarity[lag]))
-    )
+    return Cycle((_summit(similarity, lag) + _summit(similarity, again)) / 3, min(1.0, strength))
 
 
 def _summit(curve: Floats, at: int) -> float:

@@ -1,4 +1,4 @@
-"""The few figures that say what a machine is doing, side by side in equal windows."""
+"""The few figures that say what a machine is doing, side by side in cells of one step."""
 
 import math
 import re
@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses.shared.align import in_windows, middles
 from telemetry_assets.analyses.shared.machines import Machine, Signal
 from telemetry_assets.catalogue.metric import folded
-from telemetry_assets.signals.traces import GAP_CADENCES, SECOND, Times, Trace, Values
+from telemetry_assets.signals.traces import GAP_CADENCES, Times, Values
 
-FEWEST_WINDOWS = 12
-_MOST_WINDOWS = 2000
-_MOST_HELD_STEPS = 12
+MIN_WINDOWS = 12
+_MAX_HELD_STEPS = 12
+# A cadence from this share of the step up gives one reading per cell.
+_ONE_READING_PER_CELL = 0.9
 _OUTERMOST_FIRST = ("wall", "platform", "psys", "accelerator", "gpu", "package")
 
 
@@ -58,7 +58,7 @@ _NOTABLE_POWER_SHARE = 0.1
 
 
 class Panel(NamedTuple):
-    """`values` has a row for each of `signals` and a column a window, with NaN where a reading is missing."""
+    """`values` has one row per signal and one column per cell, with NaN where a reading is missing."""
 
     trial: str
     host: str
@@ -76,15 +76,11 @@ class Panel(NamedTuple):
 
     def notable(self) -> dict[str, float]:
         """The gauges in which changes are sought, each with the shift that matters."""
-        shifts = {
-            name: GAUGES[name].notable
-            for name in self.signals
-            if _STANDS_IN_FOR.get(name) not in self.signals
-        }
+        names = (name for name in self.signals if _STANDS_IN_FOR.get(name) not in self.signals)
+        shifts = {name: GAUGES[name].notable for name in names}
         for name in {POWER, "load"} & shifts.keys():
-            shifts[name] = max(
-                shifts[name], _NOTABLE_POWER_SHARE * abs(float(np.nanmean(self.row(name)))), 1e-9
-            )
+            level = abs(float(np.nanmean(self.row(name))))
+            shifts[name] = max(shifts[name], _NOTABLE_POWER_SHARE * level, 1e-9)
         shifts.pop("link", None)
         return shifts
 
@@ -100,10 +96,8 @@ def may_lead() -> pl.Expr:
 
 def wanted(series: pl.DataFrame) -> pl.DataFrame:
     """The signals that can be gauges, of the machines that have power or load for long enough."""
-    further = pl.col("quantity").is_in(
-        [quantity for gauge in GAUGES.values() for quantity in gauge.quantities]
-    )
-    long_enough = (may_lead() & (pl.col("samples") >= FEWEST_WINDOWS)).any().over("trial", "host")
+    further = pl.col("quantity").is_in([name for gauge in GAUGES.values() for name in gauge.quantities])
+    long_enough = (may_lead() & (pl.col("samples") >= MIN_WINDOWS)).any().over("trial", "host")
     return series.filter(may_lead() | further, long_enough)
 
 
@@ -126,62 +120,37 @@ def _gauges(machine: Machine) -> dict[str, Signal]:
     return found
 
 
-def panel_of(machine: Machine) -> Panel | None:
-    """The gauges at the load's cadence. One that is too coarse to follow it, such as an hourly meter, is left out."""
-    signals = _gauges(machine)
+def panel_of(machine: Machine, step: int) -> Panel | None:
+    """The gauges in the cells of the fastest load or power signal. A much slower one is left out."""
+    signals = {name: one for name, one in _gauges(machine).items() if one.cadence <= _MAX_HELD_STEPS * step}
     leaders = [
-        signals[name].trace
-        for name in _LEADING
-        if name in signals and len(signals[name].trace) >= FEWEST_WINDOWS
+        signals[name] for name in _LEADING if name in signals and len(signals[name].trace) >= MIN_WINDOWS
     ]
     if not leaders:
         return None
-    finest = min(leaders, key=lambda trace: (_rounded(trace.cadence or 1), trace.interval is None))
-    cadence = _rounded(finest.cadence or 1)
-    step = cadence * math.ceil(len(finest) / _MOST_WINDOWS)
-    # Beside rates, a gauge stands for the interval before it, as they do. Otherwise it holds until the next.
-    side = -1 if any(signal.trace.interval is not None for signal in signals.values()) else 1
+    beside_rates = any(signal.rate for signal in signals.values())
 
-    def centres(trace: Trace) -> Times:
-        return middles(trace) + (side * (trace.cadence or 0) // 2 if trace.interval is None else 0)
+    def centres(signal: Signal) -> Times:
+        """Beside rates, a gauge stands for the interval before it, as they do. Otherwise it holds until the next."""
+        if beside_rates and signal.cadence >= _ONE_READING_PER_CELL * step:
+            return signal.trace.time + signal.offset - signal.cadence // 2
+        return signal.trace.time + max(signal.cadence, step) // 2
 
-    origin = int(centres(finest)[0]) - (finest.cadence or 0) // 2
-    start, leader = in_windows(centres(finest) - origin, finest.value, cadence, step)
-    start += origin
+    start = (
+        centres(min(leaders, key=lambda one: (max(round(one.cadence / step), 1), not one.rate)))
+        // step
+        * step
+    )
     rows = {}
     for name, signal in signals.items():
-        trace, own_cadence = signal.trace, signal.trace.cadence or 1
-        if trace is finest:
-            row = leader
-        elif own_cadence <= GAP_CADENCES * step:
-            own, means = in_windows(centres(trace) - origin, trace.value, min(own_cadence, step), step)
-            row = _nearest(origin + own, means, start, 0)
-        elif own_cadence <= _MOST_HELD_STEPS * step:
-            row = _nearest(centres(trace), trace.value, start + step // 2, own_cadence)
-        else:
-            continue
+        reach = signal.cadence if signal.cadence > GAP_CADENCES * step else step // 2
+        row = _nearest(centres(signal), signal.trace.value, start + step // 2, reach)
         if np.isnan(row).mean() < 0.5:
             rows[name] = row
-    if len(start) < FEWEST_WINDOWS or not rows.keys() & set(_LEADING):
-        return None
-    return Panel(
-        machine.trial,
-        machine.host,
-        {name: signals[name] for name in rows},
-        start,
-        step,
-        np.array(list(rows.values())),
-    )
-
-
-def _rounded(cadence: int) -> int:
-    """A cadence of 15.002 s is one of 15 s with jitter."""
-    whole = round(cadence / SECOND) * SECOND
-    return whole if abs(cadence - whole) < 0.002 * cadence else cadence
+    kept = {name: signals[name] for name in rows}
+    return Panel(machine.trial, machine.host, kept, start, step, np.array(list(rows.values())))
 
 
 def _nearest(time: Times, values: Values, wanted: Times, reach: int) -> Values:
-    if len(time) == len(wanted) and np.array_equal(time, wanted):
-        return values
     nearest = np.searchsorted(time[:-1] + np.diff(time) // 2, wanted)
     return np.where(np.abs(time[nearest] - wanted) <= reach, values[nearest], np.nan)

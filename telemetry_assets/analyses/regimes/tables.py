@@ -1,5 +1,11 @@
 """The tables of regimes and periodicity."""
 
+from typing import NamedTuple
+
+import polars as pl
+
+from telemetry_assets.analyses.regimes.gauges import Panel
+from telemetry_assets.analyses.shared.base import Outputs
 from telemetry_assets.schemas.table import ENTITY, TRIAL, Table, moment, number, text
 
 REGIMES = Table(
@@ -41,3 +47,17 @@ PERIODS = Table(
     ),
     key=("trial", "entity", "metric"),
 )
+
+
+class Regimes(NamedTuple):
+    """`searched` counts the machines searched for cycles. `examples` are the machines with the most variety."""
+
+    regimes: pl.DataFrame
+    cycles: pl.DataFrame
+    searched: int
+    examples: list[Panel]
+    withheld: str | None
+
+
+def frames(work: Regimes) -> Outputs:
+    return {REGIMES.name: work.regimes, PERIODS.name: work.cycles}

@@ -1,20 +1,11 @@
-"""Signals of different cadences on one clock, which is always that of the coarser."""
-
-from typing import NamedTuple
+"""Two signals paired on the intervals of the coarser one."""
 
 import numpy as np
 
 from telemetry_assets.signals.traces import GAP_CADENCES, Times, Trace, Values
 
-# A window or interval with less than this share of its readings would be a guess.
-_LEAST_SHARE = 0.5
-
-
-class Windows(NamedTuple):
-    """`values` has a row a signal and a column a window."""
-
-    start: Times
-    values: Values
+# The mean of an interval that has less than this share of its readings would be a guess.
+MIN_SHARE = 0.5
 
 
 def is_coarser(trace: Trace, other: Trace) -> bool:
@@ -41,11 +32,11 @@ def means_on(clock: Trace, fine: Trace) -> Values:
     readings = last - first
     sums = np.add.reduceat(np.append(fine.value, 0), np.column_stack([first, last]).ravel())[::2]
     expected = (clock.cadence or 0) / (fine.cadence or np.inf)
-    return np.where(readings >= max(1, _LEAST_SHARE * expected), sums / readings.clip(1), np.nan)
+    return np.where(readings >= max(1, MIN_SHARE * expected), sums / readings.clip(1), np.nan)
 
 
 def quantiles_on(clock: Trace, fine: Trace, shares: tuple[float, ...]) -> Values:
-    """Like `means_on`, with a row for each quantile."""
+    """Like `means_on`, with one row per quantile."""
     first, last = _bounds(clock, fine)
     readings = last - first
     starts = np.cumsum(readings) - readings
@@ -57,20 +48,6 @@ def quantiles_on(clock: Trace, fine: Trace, shares: tuple[float, ...]) -> Values
     return np.where(
         np.isnan(means_on(clock, fine)), np.nan, np.interp(places, np.arange(len(ordered)), ordered)
     )
-
-
-def in_windows(time: Times, values: Values, cadence: int, width: int) -> Windows:
-    """Each row's mean in the windows, counted from 1970, that hold at least half of their readings."""
-    number = time // width
-    edges = np.concatenate([[0], (number[1:] != number[:-1]).nonzero()[0] + 1, [len(time)]])
-    firsts = edges[:-1]
-    readings, sums = edges[1:] - firsts, np.add.reduceat(values, firsts, axis=-1)
-    if np.isnan(sums).any():
-        present = ~np.isnan(values)
-        readings = np.add.reduceat(present, firsts, axis=-1, dtype=np.int64)
-        sums = np.add.reduceat(np.where(present, values, 0), firsts, axis=-1)
-    enough = readings >= max(1, _LEAST_SHARE * (width // cadence))
-    return Windows(number[firsts] * width, sums / np.where(enough, readings, np.nan))
 
 
 def in_steps(time: Times, values: Values, step: int, longest_gap: int) -> Values:

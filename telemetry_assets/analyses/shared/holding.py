@@ -10,22 +10,22 @@ import polars as pl
 from telemetry_assets.schemas.table import UTC_TIME
 
 _MICROSECONDS = 1_000_000
-# A reading may speak for a few lost scrapes, but not for a silence in which anything could have happened.
+# A reading holds through a few lost scrapes, but not through a long gap.
 _GAP_INTERVALS, _STEADY_INTERVALS = 5, 1.5
-_SLOWEST_PACE_SECONDS = 900
+_MAX_CADENCE_SECONDS = 900
 
 
 def held_seconds(key: str, cadence: pl.Expr, staleness: pl.Expr) -> pl.Expr:
     """How long each reading holds, in a frame sorted by `key` and time.
 
-    The last reading, and one before a gap, hold for one cadence. A gap is told from a change of pace by the
+    The last reading, and one before a gap, hold for one cadence. A gap is told from a change of cadence by the
     intervals on either side of it. A reading that is alone has no cadence, and so no length.
     """
     step = (pl.col("time").shift(-1) - pl.col("time")).dt.total_microseconds() / _MICROSECONDS
     until_next = pl.when(pl.col(key).shift(-1) == pl.col(key)).then(step)
     beside = pl.max_horizontal(until_next.shift(1), until_next.shift(-1), cadence)
     short = until_next <= pl.min_horizontal(staleness, _GAP_INTERVALS * beside)
-    steady = until_next <= (_STEADY_INTERVALS * beside).clip(upper_bound=_SLOWEST_PACE_SECONDS)
+    steady = until_next <= (_STEADY_INTERVALS * beside).clip(upper_bound=_MAX_CADENCE_SECONDS)
     return pl.when(short | steady).then(until_next).otherwise(cadence)
 
 

@@ -8,10 +8,11 @@ from functools import cached_property
 
 import polars as pl
 
+from telemetry_assets.analyses.shared.cells import cell_traces
 from telemetry_assets.catalogue.identity import is_address
 from telemetry_assets.catalogue.metrics import CATALOGUE, axis_title
 from telemetry_assets.signals.builder import split_traces
-from telemetry_assets.signals.traces import Trace, combine, lives
+from telemetry_assets.signals.traces import SECOND, Trace, combine, lives
 from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets.units import parse_unit
 
@@ -78,12 +79,14 @@ def machine_series(experiment: Experiment) -> pl.DataFrame:
     return by_machine(experiment, series).with_columns(domain=domain)
 
 
-def in_watts(readings: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
-    """Convert the power signals that the catalogue does not know, and so left in their file's unit."""
+def _watt_factors(series: pl.DataFrame) -> dict[int, float]:
+    """Power signals that the catalogue does not know are stored in their file's unit."""
     own = series.filter(pl.col("domain").is_not_null() & ~pl.col("known")).select("series", "unit").rows()
-    factors = {
-        number: unit.factor for number, spelling in own if (unit := parse_unit(spelling)) and unit.factor != 1
-    }
+    return {number: unit.factor for number, name in own if (unit := parse_unit(name)) and unit.factor != 1}
+
+
+def in_watts(readings: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
+    factors = _watt_factors(series)
     if not factors:
         return readings
     return readings.with_columns(pl.col("value") * pl.col("series").replace_strict(factors, default=1.0))
@@ -91,17 +94,22 @@ def in_watts(readings: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class Signal:
+    """`trace` holds readings or cells. `cadence` is that of the readings, and `offset` their time after a cell's start."""
+
     entity: str
     kind: str
     metric: str
     quantity: str
     unit: str | None
     domain: str | None
+    rate: bool
+    cadence: int
+    offset: int
     trace: Trace
 
     @cached_property
     def varies(self) -> bool:
-        """A rate that stands still differs in its last digits, which is no variation."""
+        """A constant rate differs in its last digits, which does not count as variation."""
         values = self.trace.value
         return len(values) > 1 and bool(values.max() - values.min() > 1e-9 * abs(values[0]))
 
@@ -149,7 +157,7 @@ def _together(signals: list[Signal], host: str) -> Signal:
     if first.quantity in CATALOGUE:
         adds = CATALOGUE[first.quantity].adds
     else:
-        adds = "sum" if first.trace.interval is not None or first.domain else "mean"
+        adds = "sum" if first.rate or first.domain else "mean"
     traces = [signal.trace for signal in signals]
     trace = combine(
         [life for own in traces for life in lives(own)] if first.kind in ("pod", "lwp") else traces, adds
@@ -157,25 +165,26 @@ def _together(signals: list[Signal], host: str) -> Signal:
     return replace(first, entity=host, metric=first.quantity, trace=trace)
 
 
-def machines(experiment: Experiment, series: pl.DataFrame, on_grid: bool = False) -> Iterator[Machine]:
-    """Load rows of `machine_series` a batch at a time, and hand them over a machine at a time.
-
-    `on_grid` takes the cells of `aligned_grid` that hold readings, in place of the readings themselves.
-    """
-    for batch in experiment.batches(series.sort("trial", "host", "series")):
-        readings = (
-            experiment.cells(batch).filter(~pl.col("filled")) if on_grid else experiment.readings(batch)
+def machines(experiment: Experiment, series: pl.DataFrame, step: int | None = None) -> Iterator[Machine]:
+    """Load rows of `machine_series` in batches, and yield each machine's readings, or its cells at a `step`."""
+    described = series.sort("trial", "host", "series").with_columns(
+        shown_unit=pl.when(pl.col("domain").is_null()).then("unit").otherwise(pl.lit("W")),
+        cadence=(pl.col("cadence_seconds") * SECOND).round().cast(pl.Int64).fill_null(0),
+        last=pl.col("stop").dt.epoch("us"),
+    )
+    fields = ("entity", "kind", "metric", "quantity", "shown_unit", "domain", "rate", "cadence")
+    for batch in experiment.batches(described):
+        traces = (
+            cell_traces(experiment, batch, step)
+            if step
+            else split_traces(experiment.readings(batch), "series")
         )
-        if not batch["rate"].any():
-            readings = readings.select("series", "time", "value")
-        traces = split_traces(in_watts(readings, batch), "series")
+        for number, factor in _watt_factors(batch).items():
+            traces[number] = replace(traces[number], value=traces[number].value * factor)
         signals = defaultdict(list)
-        unit = pl.when(pl.col("domain").is_null()).then("unit").otherwise(pl.lit("W"))
-        described = batch.select(
-            "series", "trial", "host", "entity", "kind", "metric", "quantity", unit, "domain"
-        )
-        for number, trial, host, entity, kind, metric, quantity, spelling, domain in described.iter_rows():
-            signals[trial, host].append(
-                Signal(entity, kind, metric, quantity, spelling, domain, traces[number])
-            )
+        for number, trial, host, last, *facts in batch.select(
+            "series", "trial", "host", "last", *fields
+        ).rows():
+            facts += [last - int(traces[number].time[-1]), traces[number]]
+            signals[trial, host].append(Signal(*facts))
         yield from (Machine(trial, host, own) for (trial, host), own in signals.items())

@@ -19,7 +19,7 @@ def _values_at(signal: Trace, times: np.ndarray) -> np.ndarray:
 
 
 def side_by_side(signals: Mapping[int, Trace], width: int) -> np.ndarray:
-    """A row for each of `width` metrics, by position, and a column for each time of the fullest signal."""
+    """One row per metric, by position, and one column per time of the signal with the most readings."""
     times = max((signal.time for signal in signals.values()), key=len)
     matrix = np.full((width, len(times)), np.nan)
     for position, signal in signals.items():
@@ -30,7 +30,7 @@ def side_by_side(signals: Mapping[int, Trace], width: int) -> np.ndarray:
 class Correlations:
     """Pearson's r between metrics, each pair over the moments at which both have a value.
 
-    `centres` are rough means of the metrics. Sums of squares about zero would lose every digit of a large,
+    `centres` are approximate means of the metrics. Sums of squares about zero would lose every digit of a large,
     nearly constant value.
     """
 
@@ -39,7 +39,7 @@ class Correlations:
         self.counts, self._sums, self._squares, self._products = np.zeros((4, len(centres), len(centres)))
 
     def add(self, matrix: np.ndarray) -> None:
-        """`matrix` has a row a metric, with NaN for a missing value."""
+        """`matrix` has one row per metric, with NaN for a missing value."""
         values = matrix - self._centres
         missing = np.isnan(values)
         if missing.any():
@@ -55,7 +55,7 @@ class Correlations:
         self._products += values @ values.T
 
     def pearson(self) -> np.ndarray:
-        """NaN for a pair with fewer than three values, or where one of the two stands still."""
+        """NaN for a pair with fewer than three values, or where one of the two is constant."""
         with np.errstate(all="ignore"):
             spread = self._squares - self._sums**2 / self.counts
             spread = np.where((spread > 1e-10 * self._squares) & (self.counts >= 3), spread, np.nan)

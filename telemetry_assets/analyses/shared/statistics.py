@@ -1,6 +1,6 @@
 """Uncertainty for readings that follow one another in time, and so are not independent.
 
-Arrays hold one series a row, in equal steps, with NaN where a reading is missing. One series may be a
+Arrays hold one series per row, in equal steps, with NaN where a reading is missing. One series may be a
 plain vector.
 """
 
@@ -40,7 +40,7 @@ def autocorrelation(rows: ArrayLike) -> Floats:
 
 
 def effective_n(rows: ArrayLike) -> Floats:
-    """How many independent readings would fix each row's mean as well: from 1 to the number present.
+    """How many independent readings would determine each row's mean as well: from 1 to the number present.
 
     The autocorrelation is summed up to the lag at which it first stops being positive.
     """
@@ -70,8 +70,8 @@ def correlation_interval(r: ArrayLike, n_effective: ArrayLike) -> tuple[Floats, 
 
 
 def correlation_p_value(r: ArrayLike, n_effective: ArrayLike) -> Floats:
-    """The two-sided chance of so large a coefficient between unrelated series."""
-    from scipy.special import betainc  # Late, since SciPy is slow to import and most runs never get here.
+    """The two-sided probability of so large a coefficient between unrelated series."""
+    from scipy.special import betainc  # SciPy is slow to import.
 
     freedom = np.maximum(np.asarray(n_effective, dtype=float) - 2, 1e-9)
     return betainc(freedom / 2, 0.5, np.clip(1 - np.square(r), 0, 1))

@@ -166,3 +166,21 @@ def test_manifests_without_demand_say_so(tmp_path):
     assert not ran
     assert "Workloads" in reason
     assert result.findings.is_empty()
+
+
+@pytest.mark.parametrize("zoned", ["series", "workloads"])
+def test_the_diagnosis_is_withheld_until_the_zone_of_a_table_is_set(tmp_path, zoned):
+    if zoned == "series":
+        export = Export()
+        export.queue("team", 3, gpus=12)
+        export.save(tmp_path)
+    else:
+        save_objects(tmp_path / "objects.json", *two_pools(), *busy_lab())
+    rows = [f"2026-03-02 0{hour}:00:00,fast,16,16" for hour in range(3)]
+    header = "timestamp,nodegroup,capacity_gpu_count,allocatable_gpu_count"
+    (tmp_path / "pools.csv").write_text("\n".join([header, *rows, ""]))
+    withheld = support.analyse(tmp_path, "fleet")
+    assert withheld.table("fleet_diagnosis").is_empty()
+    assert "Set `timezone`" in withheld.result("fleet").reason
+    stated = support.analyse(tmp_path, "fleet", settings={"timezone": "UTC"})
+    assert stated.table("fleet_diagnosis").filter(nodegroup="fast")["pending_gpus"].to_list() == [12]

@@ -425,3 +425,4 @@ def test_queues_alone_give_no_diagnosis(tmp_path):
     result = support.analyse(export.save(tmp_path), "fleet")
     assert result.table("fleet_diagnosis").select("nodegroup", "diagnosis").rows() == [("unknown", "unknown")]
     assert result.table("fleet_imbalance")["imbalance"].count() == 0
+    assert result.check("usage_fits_capacity") is None

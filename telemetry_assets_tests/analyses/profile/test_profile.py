@@ -20,6 +20,10 @@ def write(folder, frame):
     return folder
 
 
+def tables(result):
+    return ANALYSIS.frames(ANALYSIS.compute(result.experiment))
+
+
 @pytest.fixture(scope="module")
 def readings():
     """`echo` follows `load` from moment to moment, while busier hosts have less of it on average."""
@@ -75,15 +79,15 @@ def test_correlation_per_reading_and_per_entity_mean_can_disagree(readings, prof
 
 
 def test_batches_change_nothing(profiled, monkeypatch):
-    whole = ANALYSIS.run(profiled.experiment).tables
+    whole = tables(profiled)
     monkeypatch.setattr(Experiment, "batches", lambda self, series, by: series.partition_by(by))
-    for name, table in ANALYSIS.run(profiled.experiment).tables.items():
+    for name, table in tables(profiled).items():
         assert_frame_equal(table, whole[name])
 
 
 def test_past_the_budget_quantiles_come_from_a_sample_and_say_so(readings, profiled, monkeypatch):
     monkeypatch.setattr(sys.modules["telemetry_assets.analyses.profile.sweep"], "KEPT_READINGS", 6000)
-    row = ANALYSIS.run(profiled.experiment).tables["profile_metrics"].filter(metric="load").row(0, named=True)
+    row = tables(profiled)["profile_metrics"].filter(metric="load").row(0, named=True)
     assert row["quantile_samples"] == pytest.approx(1500, rel=0.1)
     assert row["median"] == pytest.approx(readings["load"].median(), abs=4)
     assert row["max"] == readings["load"].max()
@@ -93,7 +97,7 @@ def test_the_time_plot_keeps_a_single_spike(tmp_path):
     frame = pl.DataFrame(
         {"step": range(5000), "host": "a", "load": [999.0 if n == 1234 else 1.0 for n in range(5000)]}
     )
-    blocks = ANALYSIS.run(support.analyse(write(tmp_path, frame), "profile").experiment).blocks
+    blocks = support.analyse(write(tmp_path, frame), "profile").result("profile").blocks
     (band, mean) = next(block for block in blocks if getattr(block, "id", "") == "course-0").figure["data"]
     assert 999 in band["y"]
     assert len(mean["y"]) < 250
@@ -104,4 +108,4 @@ def test_one_reading_has_no_spread_and_no_chart(tmp_path):
         write(tmp_path, pl.DataFrame({"step": [0], "host": "a", "load": 3.5})), "profile"
     )
     assert result.table("profile_metrics").select("mean", "median", "sd").rows() == [(3.5, 3.5, None)]
-    assert not any(hasattr(block, "figure") for block in ANALYSIS.run(result.experiment).blocks)
+    assert not any(hasattr(block, "figure") for block in result.result("profile").blocks)

@@ -29,14 +29,12 @@ def test_load_alone_is_enough_and_a_silence_belongs_to_no_period(tmp_path):
     assert found == [(0, 400, "idle"), (400, 800, "unlabelled"), (1400, 1600, "unlabelled")]
 
 
-def test_a_large_fleet_is_searched_on_the_grid(tmp_path):
-    use = [2] * 60 + [90] * 60
-    reply(
-        tmp_path,
-        *(series("DCGM_FI_DEV_GPU_UTIL", use, 20, UUID=f"GPU-{n}a", Hostname=f"h{n}") for n in range(101)),
-    )
-    result = support.analyse(tmp_path, "regimes")
-    assert periods(result, "h7") == [(START, START + 1200, "idle"), (START + 1200, START + 2400, "GPU-bound")]
+@pytest.mark.parametrize(("settings", "change"), [({}, 3600), ({"grid": {"step": 600}}, 3620)])
+def test_changes_are_sought_on_the_grid_unless_the_data_is_too_short_for_it(tmp_path, settings, change):
+    use = [2] * 181 + [90] * 179
+    reply(tmp_path, series("DCGM_FI_DEV_GPU_UTIL", use, 20, UUID="GPU-1a", Hostname="h1"))
+    found = periods(support.analyse(tmp_path, "regimes", settings=settings), "h1")
+    assert found == [(START, START + change, "idle"), (START + change, START + 7200, "GPU-bound")]
 
 
 @pytest.mark.parametrize("memory", [0, 0.9])
