@@ -10,7 +10,7 @@ import polars as pl
 from telemetry_assets.analyses.render.log import Log
 from telemetry_assets.analyses.render.speed import Speeds
 from telemetry_assets.analyses.shared import charts
-from telemetry_assets.analyses.shared.blocks import Figure
+from telemetry_assets.analyses.shared.blocks import Figure, trial_header
 from telemetry_assets.words import amount, count, duration, percent
 
 HOUR = 3600
@@ -51,15 +51,11 @@ def in_trial(log: Log, trial: str) -> str:
     return f" in {trial}" if log.several_trials else ""
 
 
-def trial_column(log: Log) -> dict[str, str]:
-    return {"trial": "Trial"} if log.several_trials else {}
-
-
 def task_columns(log: Log) -> dict[str, str]:
     """The headers that identify a task in a table."""
     level = {"level": "Level"} if log.tasks["level"].is_not_null().any() else {}
     tile = {**level, "x": "x", "y": "y"} if log.tiled else {}
-    return {**tile, "task": "Task", "host": "Host", **trial_column(log)}
+    return {**tile, "task": "Task", "host": "Host", **trial_header(log.tasks)}
 
 
 def counts_chart(values: np.ndarray, x_title: str, counted: str) -> Figure:

@@ -53,13 +53,8 @@ def host_table(log: Log, idle: Idle, verdicts: list[Verdict], gpus: GpuUse) -> p
     schema = {"worker": pl.Int64, "effect": pl.Float64, "error": pl.Float64, "slow": pl.Boolean}
     measured = (verdict.speeds.hosts.select(*schema) for verdict in verdicts if verdict.speeds.comparable)
     hosts = hosts.join(pl.concat([pl.DataFrame(schema=schema), *measured]), on="worker", how="left")
-    means = gpus.by_host()
-    for metric, name in MEANS.items():
-        hosts = hosts.join(
-            means.filter(quantity=metric).select("worker", pl.col("mean").alias(name)),
-            on="worker",
-            how="left",
-        )
+    per_metric = {name: pl.col("mean").filter(quantity=metric).first() for metric, name in MEANS.items()}
+    hosts = hosts.join(gpus.by_host().group_by("worker").agg(**per_metric), on="worker", how="left")
     group = pl.when("slow").then(pl.lit("slow")).when(~pl.col("slow")).then(pl.lit("fast"))
     return (
         hosts.join(idle.hosts, on="worker")

@@ -21,6 +21,7 @@ def members(analysed, kind):
     return analysed.table("cluster_assignments").filter(kind=kind)
 
 
+@pytest.mark.slow
 def test_a_job_of_a_thousand_threads_gives_back_its_roles(job):
     truth, analysed = job
     threads = members(analysed, "lwp")
@@ -30,6 +31,7 @@ def test_a_job_of_a_thousand_threads_gives_back_its_roles(job):
     assert analysed.table("lwp_features").select(pl.col(pl.Float64)).width >= 67 + 2
 
 
+@pytest.mark.slow
 def test_it_gives_back_its_hot_nodes_and_nothing_else(job):
     truth, analysed = job
     findings = analysed.findings.filter(analysis="clusters")
@@ -40,6 +42,7 @@ def test_it_gives_back_its_hot_nodes_and_nothing_else(job):
     assert all(f"{title} by host" in report for title in ("Power", "Memory", "CPU", "GPU", "time", "groups"))
 
 
+@pytest.mark.slow
 def test_its_power_and_gpus_feed_the_energy_and_efficiency_analyses(job):
     truth, analysed = job
     totals = analysed.table("energy_totals")

@@ -5,6 +5,8 @@ import pytest
 
 from telemetry_assets_tests import support
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def render():

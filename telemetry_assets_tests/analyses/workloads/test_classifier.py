@@ -33,6 +33,7 @@ def copied(folder, **counts):
     return folder
 
 
+@pytest.mark.slow
 def test_the_chosen_model_is_right_on_unseen_trials_without_memory_figures(trained):
     scores = trained.table("classifier_scores")
     (chosen,) = scores.filter("chosen").to_dicts()
@@ -45,6 +46,7 @@ def test_the_chosen_model_is_right_on_unseen_trials_without_memory_figures(train
     assert set(trained.table("workload_predictions")["model"]) == {"cross-validated"}
 
 
+@pytest.mark.slow
 def test_the_stored_folds_give_the_predictions(trained):
     means = trained.table("classifier_folds").group_by("trial", "class").agg(pl.mean("probability"))
     best = means.sort("probability").group_by("trial").last().sort("trial")
@@ -53,6 +55,7 @@ def test_the_stored_folds_give_the_predictions(trained):
     assert best["probability"].to_list() == pytest.approx(predictions["confidence"].to_list(), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_22_features_alone_score_as_the_recordings_are_known_to(trained):
     row = trained.table("classifier_scores").filter(model="logistic_regression", feature_set="hwt+memory")
     assert row.select("features", "unit_accuracy", "trial_accuracy").row(0) == pytest.approx(
@@ -60,6 +63,7 @@ def test_the_22_features_alone_score_as_the_recordings_are_known_to(trained):
     )
 
 
+@pytest.mark.slow
 def test_the_report_explains_the_model(trained):
     report = trained.report().read_text()
     for part in (
@@ -112,6 +116,7 @@ def test_programs_that_no_model_learnt_from(trained, programs):
         assert sum(right) >= 0.9 * len(right)
 
 
+@pytest.mark.slow
 def test_the_stored_model_has_its_features_scores_and_versions_and_no_pickle(trained):
     data = classifier(trained)
     content = skops.io.loads(data, trusted=["sklearn.tree._tree.Tree"])
@@ -136,6 +141,7 @@ def test_a_damaged_or_untrusted_model_is_refused():
             stored.loads(data, "other")
 
 
+@pytest.mark.slow
 def test_another_experiment_s_model_is_applied(trained, tmp_path):
     shutil.copytree(recordings.HELD_OUT / "held_out" / "io_bound_01", tmp_path / "new")
     settings = {"classifier": {"from_experiment": trained.name}}

@@ -13,13 +13,12 @@ from telemetry_assets.analyses.render.display import (
     in_trial,
     inseparable,
     short,
-    trial_column,
 )
 from telemetry_assets.analyses.render.log import Log
 from telemetry_assets.analyses.render.speed import Speeds
 from telemetry_assets.analyses.render.totals import Render
 from telemetry_assets.analyses.shared import charts
-from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows, trial_header
 from telemetry_assets.words import count, figure, percent
 
 _ENDS = 5
@@ -38,7 +37,7 @@ def blocks(work: Render) -> Iterator[Block]:
             if speeds.comparable
             else Text(inseparable(log, speeds))
         )
-    columns = {"host": "Host", **trial_column(log), "tasks": "Tasks", "mean_seconds": "Mean task (s)"}
+    columns = {"host": "Host", **trial_header(log.tasks), "tasks": "Tasks", "mean_seconds": "Mean task (s)"}
     columns |= {"slowdown_percent": "Slowdown on equal tasks (%)", "speed_group": "Group"}
     columns = {"end": "End"} | {name: header for name, header in columns.items() if hosts[name].count()}
     ends = both_ends(hosts, "mean_seconds", _ENDS, ("Slowest", "Fastest"))

@@ -8,13 +8,12 @@ import polars as pl
 
 from telemetry_assets.analyses.render.display import (
     short,
-    trial_column,
 )
 from telemetry_assets.analyses.render.fits import MIN_READINGS, Fits
 from telemetry_assets.analyses.render.gpu import METRICS, GpuUse
 from telemetry_assets.analyses.render.log import Log
 from telemetry_assets.analyses.shared import charts
-from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows, trial_header
 from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.words import amount, count, figure, listing
 
@@ -121,7 +120,13 @@ def _extremes(log: Log, gpus: GpuUse) -> Iterator[Block]:
             found |= {"value": found["mean"], "time": None, "ties": hosts.filter(mean=found["mean"]).height}
             table.append(found | {"metric": metric.axis, "what": f"{word} host mean"})
         yield _hosts_chart(metric.name, hosts)
-    columns = {"metric": "Metric", "what": "Extreme", "value": "Value", "host": "Host", **trial_column(log)}
+    columns = {
+        "metric": "Metric",
+        "what": "Extreme",
+        "value": "Value",
+        "host": "Host",
+        **trial_header(log.tasks),
+    }
     columns |= {"time": "Time (UTC)", "ties": "Hosts tied"}
     frame = pl.DataFrame([{name: row[name] for name in columns} for row in table])
     yield rows("Extremes of each GPU metric, by reading and by host", frame, columns)

@@ -1,13 +1,15 @@
 """Tiles per level, and maps of time and GPU use over the image."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses.render.display import short, trial_column
+from telemetry_assets.analyses.render.display import short
 from telemetry_assets.analyses.render.gpu import MEANS, MEMORY, POWER, UTILIZATION
 from telemetry_assets.analyses.render.log import Log
 from telemetry_assets.analyses.shared import charts
-from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, rows
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, rows, trial_header
 from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.words import amount, count, percent
 
@@ -19,54 +21,37 @@ _SPARSE_SHARE, _SPARSE_CELLS = 0.25, 64 * 64
 _GPU_MAPS = (POWER, UTILIZATION, MEMORY)
 
 
-def level_table(tiles: pl.DataFrame) -> pl.DataFrame:
-    return (
-        tiles.group_by("level")
-        .agg(
-            pl.col("joules", *MEANS.values()).mean(),
-            tiles=pl.struct("x", "y").n_unique(),
-            tasks=pl.len(),
-            mean_seconds=pl.col("seconds").mean(),
-            min_seconds=pl.col("seconds").min(),
-            max_seconds=pl.col("seconds").max(),
-            measured=(pl.col("gpu_readings") > 0).sum(),
-        )
-        .sort("level")
-    )
-
-
-def tile_blocks(log: Log, tasks: pl.DataFrame) -> list[Block]:
+def tile_blocks(log: Log, tasks: pl.DataFrame) -> Iterator[Block]:
     """`tasks` has the log's columns and the GPU's."""
-    tiles = tasks.drop_nulls("x")
+    tiles, seconds = tasks.drop_nulls("x"), pl.col("seconds")
     if tiles.is_empty():
-        return []
-    levels = level_table(tiles).with_columns(name=pl.format("Level {}", "level").fill_null("No level"))
-    columns = {"name": "Level", "tiles": "Tiles", "tasks": "Tasks"}
-    columns |= {"mean_seconds": "Mean (s)", "min_seconds": "Shortest (s)", "max_seconds": "Longest (s)"}
-    gpu_columns = {
-        MEANS[name]: CATALOGUE[name].axis for name in _GPU_MAPS if levels[MEANS[name]].is_not_null().any()
-    }
-    columns |= {"measured": "Tasks with GPU readings", **gpu_columns} if gpu_columns else {}
+        return
     images = _images(log, tiles)
-    maps = _maps(images, "seconds", "Task time", "s", _TIME_CELLS, "Time per tile")
+    yield Heading("Tiles")
+    yield from _maps(images, "seconds", "Task time", "s", _TIME_CELLS, "Time per tile")
     for metric in (CATALOGUE[name] for name in _GPU_MAPS):
-        maps += _maps(images, MEANS[metric.name], metric.label, metric.unit, _GPU_CELLS, "GPU use per tile")
-    slowest = tiles.sort("seconds", descending=True, nulls_last=True, maintain_order=True)
-    slowest = (
-        slowest.group_by("level", maintain_order=True)
-        .head(5)
-        .sort("level", descending=True, maintain_order=True)
+        yield from _maps(
+            images, MEANS[metric.name], metric.label, metric.unit, _GPU_CELLS, "GPU use per tile"
+        )
+    gpu = {MEANS[name]: CATALOGUE[name].axis for name in _GPU_MAPS if tiles[MEANS[name]].count()}
+    slowest = tiles.sort("level", "seconds", descending=True, nulls_last=True, maintain_order=True)
+    headers = {"level": "Level", "x": "x", "y": "y", "seconds": "Task (s)", **gpu, **trial_header(tasks)}
+    yield rows(
+        "The slowest tiles of each level", slowest.group_by("level", maintain_order=True).head(5), headers
     )
-    headers = {
-        "level": "Level",
-        "x": "x",
-        "y": "y",
-        "seconds": "Task (s)",
-        **gpu_columns,
-        **trial_column(log),
-    }
-    tables = rows("The slowest tiles of each level", slowest, headers), rows("Levels", levels, columns)
-    return [Heading("Tiles"), *maps, tables[0], _levels_chart(levels), tables[1]]
+    levels = tiles.group_by("level").agg(
+        pl.col(*MEANS.values(), "seconds").mean(),
+        tiles=pl.struct("x", "y").n_unique(),
+        tasks=pl.len(),
+        min=seconds.min(),
+        max=seconds.max(),
+        measured=(pl.col("gpu_readings") > 0).sum(),
+    )
+    levels = levels.sort("level").with_columns(name=pl.format("Level {}", "level").fill_null("No level"))
+    headers = {"name": "Level", "tiles": "Tiles", "tasks": "Tasks", "seconds": "Mean (s)"}
+    headers |= {"min": "Shortest (s)", "max": "Longest (s)"}
+    yield _levels_chart(levels)
+    yield rows("Levels", levels, headers | ({"measured": "Tasks with GPU readings", **gpu} if gpu else {}))
 
 
 def _levels_chart(levels: pl.DataFrame) -> Chart:
@@ -105,8 +90,8 @@ def _images(log: Log, tiles: pl.DataFrame) -> list[tuple[str, pl.DataFrame]]:
 
 def _maps(
     images: list[tuple[str, pl.DataFrame]], column: str, label: str, unit: str, cells: int, group: str
-) -> list[Chart]:
-    maps, all_tiles = [], sum(tiles.height for _, tiles in images)
+) -> Iterator[Chart]:
+    all_tiles = sum(tiles.height for _, tiles in images)
     for number, (name, tiles) in enumerate(images):
         known = tiles.drop_nulls(column)
         if known.select("x", "y").n_unique() < 2:
@@ -117,29 +102,19 @@ def _maps(
         low, high = np.nanquantile(grid, [0.005, 0.995])
         chart = charts.heatmap(grid, xs, ys, "x (tile)", "y (tile)", f"{label} ({unit})", zmin=low, zmax=high)
         square = {"scaleanchor": "x"} if 0.25 < len(xs) / len(ys) < 4 else {}
-        chart["layout"]["yaxis"] |= {
-            "autorange": "reversed",
-            "constrain": "domain",
-            "zeroline": False,
-            **square,
-        }
-        chart["layout"]["xaxis"] |= {"constrain": "domain", "zeroline": False}
+        axis = {"constrain": "domain", "zeroline": False}
+        chart["layout"]["xaxis"] |= axis
+        chart["layout"]["yaxis"] |= axis | square | {"autorange": "reversed"}
         chart["layout"]["height"] = 480
         least, most = (
-            known.row(at or 0, named=True) for at in (known[column].arg_min(), known[column].arg_max())
+            f"{amount(tile[column], unit)} at x {tile['x']}, y {tile['y']}"
+            for tile in known[[known[column].arg_min() or 0, known[column].arg_max() or 0]].to_dicts()
         )
-        reading = (
-            f"{label} runs from {amount(least[column], unit)} at x {least['x']}, y {least['y']} to "
-            f"{amount(most[column], unit)} at x {most['x']}, y {most['y']}"
-            + (
-                f"; only {known.height:,} of {tiles.height:,} tiles have a value"
-                if known.height < tiles.height
-                else ""
-            )
-            + (f"; a cell is the mean of up to {merged} × {merged} tiles." if merged > 1 else ".")
-        )
-        maps.append(Chart(f"map-{column}-{number}", f"{label}, {name}", chart, reading, group))
-    return maps
+        reading = f"{label} runs from {least} to {most}"
+        if known.height < tiles.height:
+            reading += f"; only {known.height:,} of {tiles.height:,} tiles have a value"
+        reading += f"; a cell is the mean of up to {merged} × {merged} tiles." if merged > 1 else "."
+        yield Chart(f"map-{column}-{number}", f"{label}, {name}", chart, reading, group)
 
 
 def _grid(tiles: pl.DataFrame, column: str, room: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:

@@ -13,14 +13,13 @@ from telemetry_assets.analyses.render.display import (
     gap_summary,
     in_trial,
     phase_name,
-    trial_column,
 )
 from telemetry_assets.analyses.render.idle import Idle
 from telemetry_assets.analyses.render.log import Log
 from telemetry_assets.analyses.render.stalls import by_phase
 from telemetry_assets.analyses.render.totals import Render
 from telemetry_assets.analyses.shared import charts
-from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Text, rows, trial_header
 from telemetry_assets.words import count, duration
 
 _BACKGROUND_SPANS = 1500
@@ -33,7 +32,7 @@ def stall_blocks(work: Render) -> Iterator[Block]:
         return
     for number, (episodes, spans) in enumerate(by_phase(work.stalls, work.spans)[:MAX_CHARTS]):
         yield _stall_chart(work.log, f"stall-{number}", spans, episodes.filter(trial=episodes["trial"][0]))
-    columns = {**trial_column(work.log), "phase": "Phase", "start": "First began (UTC)"}
+    columns = {**trial_header(work.log.tasks), "phase": "Phase", "start": "First began (UTC)"}
     columns |= {"last_start": "Last began (UTC)", "hosts": "Hosts", "spans": "Long spans"}
     columns |= {"mean_seconds": "Mean (s)", "usual_seconds": "Usual (s)", "hours": "Lost (host-hours)"}
     table = work.stalls.with_columns(
