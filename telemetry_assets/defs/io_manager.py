@@ -13,7 +13,6 @@ from upath import UPath
 from telemetry_assets.analyses.registry import ARTIFACTS, TABLES
 from telemetry_assets.defs import metadata
 from telemetry_assets.defs.failures import explained
-from telemetry_assets.defs.partitions import NO_PARTITION
 from telemetry_assets.errors import TelemetryError
 from telemetry_assets.schemas.table import EXPERIMENT
 from telemetry_assets.storage import files, records
@@ -87,8 +86,6 @@ class WarehouseIOManager(dg.IOManager):
             raise dg.Failure(message) from error
 
     def load_input(self, context: dg.InputContext) -> pl.LazyFrame | bytes | None:
-        if not context.has_partition_key:
-            raise dg.Failure(NO_PARTITION, allow_retries=False)
         try:
             return load(self._home, context.asset_key.to_user_string(), context.asset_partition_key)
         except TelemetryError as error:

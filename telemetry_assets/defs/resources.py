@@ -7,13 +7,18 @@ from typing import Any, ClassVar, Self
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
+from telemetry_assets.analyses.registry import ASSETS
 from telemetry_assets.defs.deployment.processes import PROCESS_TAG, end_dead_runs, process_mark
 from telemetry_assets.defs.experiment_run import ExperimentRun
-from telemetry_assets.defs.partitions import NO_PARTITION, PARTITION_TAG
+from telemetry_assets.defs.partitions import PARTITION_TAG
 from telemetry_assets.storage import locks
 from telemetry_assets.storage.home import Home
 
 RESOURCE = "telemetry_job"
+NO_PARTITION = (
+    "This run names no single experiment, and assets and checks work on one at a time. Open the asset, press "
+    "Materialize and choose an experiment: its checks run with it. For several, launch a backfill with one run each."
+)
 
 Progress = Callable[[str], None]
 
@@ -47,14 +52,18 @@ class ExperimentResource(dg.ConfigurableResource["ExperimentResource"]):
 
     @property
     def run(self) -> ExperimentRun:
-        if self._run is None:
-            raise dg.Failure(NO_PARTITION, allow_retries=False)
+        assert self._run, "only the overview runs without an experiment"
         return self._run
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
         instance, run, progress = context.instance, context.run, type(self).progress
-        if not (instance and run and (name := run.tags.get(PARTITION_TAG))):
+        assert instance and run and context.log
+        if not (name := run.tags.get(PARTITION_TAG)):
+            selected = {key.to_user_string() for key in run.asset_selection or ()}
+            if run.asset_check_selection or not selected or selected & set(ASSETS):
+                context.log.error(NO_PARTITION)
+                raise dg.Failure(NO_PARTITION, allow_retries=False)
             yield self
             return
         self.home.create()

@@ -10,15 +10,18 @@ import dagster as dg
 import pytest
 import requests
 from polars.testing import assert_frame_equal
-from telemetry_assets.defs.runs import KILLED
 
 from telemetry_assets.analyses.registry import TABLES
 from telemetry_assets.defs.deployment.instance import open_instance
+from telemetry_assets.defs.deployment.processes import KILLED
 from telemetry_assets.defs.deployment.workers import WORKER_TAG
 from telemetry_assets.errors import UsageError
 from telemetry_assets.storage import freshness, locks
 from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import scraped, servers, support
+
+pytestmark = pytest.mark.slow
+
 
 PATIENCE_SECONDS = 600
 REDIS_PASSWORD = "s3cret/p@ss"

@@ -4,13 +4,14 @@ from datetime import UTC, datetime
 import dagster as dg
 import pytest
 import yaml
-from telemetry_assets.defs.runs import PARTITION_TAG, PROCESS_TAG, process_mark
 
 import telemetry_assets
-from telemetry_assets.analyses.registry import TABLES
+from telemetry_assets.analyses.registry import ASSETS, TABLES
 from telemetry_assets.defs import metadata
 from telemetry_assets.defs.deployment.instance import SETTINGS, open_instance
+from telemetry_assets.defs.deployment.processes import PROCESS_TAG, process_mark
 from telemetry_assets.defs.execute import runner
+from telemetry_assets.defs.partitions import PARTITION_TAG
 from telemetry_assets.storage import records
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import meter, write
@@ -52,9 +53,13 @@ def tick(defs, instance, monkeypatch):
 def test_the_graph_explains_itself(defs):
     dg.Definitions.validate_loadable(defs)
     specs = {spec.key.to_user_string(): spec for spec in defs.resolve_all_asset_specs()}
-    assert set(specs) == {*TABLES, "workload_classifier", "report", "overview"}
+    assert set(specs) == {*ASSETS, "prometheus_windows", "landing", "overview"}
     assert all(spec.description and spec.group_name != "default" for spec in specs.values())
-    assert [name for name, spec in specs.items() if spec.partitions_def is None] == ["overview"]
+    assert all(specs[name].code_version and specs[name].partitions_def for name in ASSETS)
+    assert all(each.description for each in (*defs.jobs, *defs.sensors, *defs.schedules))
+    assert {"ingest", "signals", "features", "classifier", "results"} <= {
+        spec.group_name for spec in specs.values()
+    }
     assert all(
         column.description
         for name in TABLES
@@ -97,6 +102,7 @@ def test_the_sensor_ends_a_killed_run_and_tries_it_again_but_not_for_ever(home, 
     assert requested == [["site"], ["site"], []]
 
 
+@pytest.mark.slow
 def test_the_nightly_schedule_runs_only_what_is_missing_or_out_of_date(tmp_path, home, instance, defs):
     for name in ("current", "changed", "lost_a_table", "gone"):
         support.analyse(meter(home.root / "landing" / name), home=home).report()

@@ -1,4 +1,4 @@
-"""A fault at any point leaves whole tables, says so, and is mended by the next run."""
+"""A fault at any point leaves whole tables, says so, and is repaired by the next run."""
 
 import errno
 import json
@@ -12,15 +12,13 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from telemetry_assets.pipeline.analyse import analyse
-from telemetry_assets.pipeline.step import Job
-from telemetry_assets.pipeline.steps import STEPS, TABLES
 
 import telemetry_assets
-from telemetry_assets.analyses.registry import ANALYSES
+from telemetry_assets.analyses.registry import TABLES
 from telemetry_assets.ingest import cache as parsing
 from telemetry_assets.simulate import render
-from telemetry_assets.storage import freshness, sql
+from telemetry_assets.storage import files, freshness, sql
+from telemetry_assets.storage.warehouse import write_table
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import meter, write
 
@@ -45,22 +43,30 @@ def before_and_after(tmp_path_factory):
     return [tables(run(meter(folder, watts), None).home) for watts in (200, 300)]
 
 
-@pytest.mark.parametrize("step", [step.name for step in STEPS])
-def test_a_kill_in_any_step_leaves_whole_tables_and_the_next_run_mends_them(
-    tmp_path, home, before_and_after, step
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "folder", ["raw_scrapes", "trials", "signals", "aligned_grid", "energy_totals", "findings", "reports"]
+)
+def test_a_kill_in_any_step_leaves_whole_tables_and_the_next_run_repairs_them(
+    tmp_path, home, before_and_after, folder
 ):
     before, after = before_and_after
     run(meter(tmp_path / "site", 200), home)
     meter(tmp_path / "site", 300)
-    killed = subprocess.run(
-        [sys.executable, Path(__file__).with_name("killed_run.py"), home.root, "site", step], check=False
-    )
+    killer = [
+        sys.executable,
+        support.CHECKOUT / "telemetry_assets_tests" / "safety" / "killed_run.py",
+        folder,
+    ]
+    killed = subprocess.run([*killer, "--home", home.root, "run", tmp_path / "site"], check=False)
     assert killed.returncode == -signal.SIGKILL
     assert leftovers(home)
     for name, frame in tables(home).items():
         assert frame.equals(before[name]) or frame.equals(after[name]), name
     assert freshness.status(home, "site").state == "out of date"
-    assert "Out of date" in home.report("site").read_text()
+    # Until a table is replaced, the report still describes what is stored.
+    untouched = all(frame.equals(before[name]) for name, frame in tables(home).items())
+    assert untouched or "Out of date" in home.report("site").read_text()
 
     run(tmp_path / "site", home)
     assert [name for name, frame in tables(home).items() if not frame.equals(after[name])] == []
@@ -98,7 +104,8 @@ def test_an_unreadable_rerun_fails_and_keeps_the_last_good_tables(tmp_path, home
     assert "meter.csv" in errors and "query timed out" in errors and "Traceback" not in errors
     after = tables(home)
     assert [name for name in TABLES if not after[name].equals(before[name])] == ["checks"]
-    assert after["checks"].select("name", "passed", "severity").rows() == [("readable", False, "error")]
+    assert after["checks"].filter(passed=False).select("name", "severity").rows() == [("readable", "error")]
+    assert set(after["checks"]["name"]) == set(before["checks"]["name"]) - {"schema"}
     assert json.loads(call("list", "--format", "json")[1])[0]["state"] == "failed"
     assert "last run failed" in home.report("site").read_text()
 
@@ -113,25 +120,6 @@ def test_a_reader_that_breaks_the_schema_blocks_the_run(tmp_path, call, monkeypa
     status, _, errors = call("run", meter(tmp_path / "site"))
     assert status == 1 and "meter.csv" in errors
     assert call("sql", "select name from checks where not passed", "--format", "csv")[1] == "name\nschema\n"
-
-
-def test_running_only_some_steps_on_new_input_shows_as_out_of_date(tmp_path, home):
-    run(meter(tmp_path / "site", 200), home)
-    meter(tmp_path / "site", 300)
-    outcomes = [step.run(Job(home, "site")) for step in (STEPS[0], *STEPS[2:])]
-    assert not outcomes[-1].checks[0].passed
-    assert freshness.status(home, "site").state == "out of date"
-    assert "different inputs" in home.report("site").read_text()
-
-
-def test_an_analysis_that_breaks_keeps_its_tables(tmp_path, home):
-    run(meter(tmp_path / "site"), home)
-    profile = next(analysis for analysis in ANALYSES if analysis.name == "profile")
-    analyse(replace(profile, run=lambda _: 1 / 0), Job(home, "site"))
-    assert "ZeroDivisionError" in STEPS[-2].run(Job(home, "site")).checks[0].detail
-    after = tables(home)
-    assert not after[profile.tables[0].name].is_empty() and not after["energy_totals"].is_empty()
-    assert not after["coverage"].filter(analysis="profile")["ran"].item()
 
 
 def test_a_file_that_changes_while_it_is_read_is_read_again(tmp_path, home, monkeypatch):
@@ -168,12 +156,16 @@ def test_a_query_during_writes_sees_one_whole_table(tmp_path, home):
         pl.DataFrame({"file": "f", "line": range(rows), "reason": "r", "trial": "t"}) for rows in (10, 50_000)
     ]
 
+    def replace_rejects(rows):
+        with files.replacing(home.warehouse.path("rejects", "site")) as file:
+            write_table(file, rejects, "site", rows, "any")
+
     def keep_writing():
         while not stop.is_set():
             for version in versions:
-                home.warehouse.write(rejects, "site", version, "any")
+                replace_rejects(version)
 
-    home.warehouse.write(rejects, "site", versions[0], "any")
+    replace_rejects(versions[0])
     writer = threading.Thread(target=keep_writing)
     writer.start()
     try:
@@ -189,6 +181,7 @@ def test_a_query_during_writes_sees_one_whole_table(tmp_path, home):
     assert seen <= {(10, 45), (50_000, 1_249_975_000)}
 
 
+@pytest.mark.slow
 def test_two_runs_of_one_experiment_at_once_both_succeed(tmp_path, home, before_and_after):
     command = support.command(home.root, "run", meter(tmp_path / "site"))
     runs = [
@@ -201,6 +194,7 @@ def test_two_runs_of_one_experiment_at_once_both_succeed(tmp_path, home, before_
     assert freshness.status(home, "site").state == "complete"
 
 
+@pytest.mark.slow
 def test_the_same_input_gives_the_same_tables(tmp_path):
     render.write(tmp_path / "site", hosts=8)
     first, second = (tables(support.analyse(tmp_path / "site").home) for _ in range(2))

@@ -16,6 +16,9 @@ from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import servers, support
 from telemetry_assets_tests.samples import meter, write
 
+pytestmark = pytest.mark.slow
+
+
 PATIENCE = 240
 
 
@@ -69,7 +72,7 @@ def test_the_browser_shows_the_graph_a_failed_check_and_the_report(ui, browser):
     expect.set_options(timeout=60_000)
 
     page.goto(f"{address}/asset-groups")
-    for group in ("input", "aligned", "energy", "results"):
+    for group in ("ingest", "signals", "energy", "results"):
         expect(page.locator("svg").get_by_text(group, exact=True).first).to_be_visible()
 
     page.goto(f"{address}/assets/rejects?view=checks")

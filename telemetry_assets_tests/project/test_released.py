@@ -3,13 +3,14 @@
 import json
 import tarfile
 
+import dagster as dg
 import pytest
-from telemetry_assets.pipeline.step import Job
-from telemetry_assets.pipeline.steps import STEPS
 
 import telemetry_assets
+from telemetry_assets.defs.deployment.instance import open_instance
 from telemetry_assets.storage.layout import FORMAT_VERSION
 from telemetry_assets_tests.project.surface import RELEASED, released, surface
+from telemetry_assets_tests.safety.driving import listed, materialize
 
 
 def test_no_released_name_is_gone_and_every_name_is_on_the_list(home):
@@ -18,20 +19,36 @@ def test_no_released_name_is_gone_and_every_name_is_on_the_list(home):
     assert current - released() == set(), "run python -m telemetry_assets_tests.project.surface"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_released_store_opens_whole_and_runs_again(home, call, version):
+def test_a_released_home_opens_whole_with_its_history_and_runs_again(home, call, version):
+    """It holds `site`, from its landing folder, and `gone`, whose files and `experiment.toml` no longer exist."""
     with tarfile.open(RELEASED / f"store-{version}.tar.gz") as archive:
         archive.extractall(home.root, filter="data")
     counts = json.loads((home.root / "rows.json").read_text())
     assert {name: telemetry_assets.table(name, "site", home=home.root).height for name in counts} == counts
-    assert json.loads(call("list", "--format", "json")[1])[0]["state"] == "complete"
-    energy = ("sql", "select sum(joules) as joules from energy_totals where counted", "--format", "json")
-    assert json.loads(call(*energy)[1]) == [{"joules": pytest.approx(132_000)}]
 
-    job = Job(home, "site", strict=True)
-    assert job.open().settings.grid.step == 120
-    for step in STEPS[-2:]:
-        step.run(job)
-    assert "platform" in home.report("site").read_text().partition("<script>")[0]
+    def figures():
+        query = """select experiment, (select sum(joules) from energy_totals where counted and experiment = g.experiment),
+            (select value from measures m where name = 'energy_cost' and m.experiment = g.experiment), count(*)
+            from aligned_grid g where metric = 'node_load1' group by 1 order by 1"""
+        return [list(row.values()) for row in json.loads(call("sql", query, "--format", "json")[1])]
+
+    expected = [
+        ["gone", pytest.approx(132_000), pytest.approx(0.011), 5],
+        ["site", pytest.approx(132_000), None, 7],
+    ]
+    assert figures() == expected
+    if version < FORMAT_VERSION:
+        assert [row["state"] for row in listed(call).values()] == ["out of date", "out of date"]
+        assert materialize(home, "gone", asset_selection=[dg.AssetKey("report")]).success
+        assert "132 kJ" in home.report("gone").read_text().partition("<script>")[0]
+    assert call("refresh", "gone")[0] == 0
     assert call("run", home.root / "landing" / "site")[0] == 0
-    assert json.loads(call(*energy)[1]) == [{"joules": pytest.approx(132_000)}]
+    assert figures() == expected
+    assert [row["state"] for row in listed(call).values()] == ["complete", "complete"]
+    assert not list(home.root.rglob("*.step.json"))
+    with open_instance(home) as instance:
+        first, second, *_ = instance.get_runs(ascending=True)
+        assert [run.tags["dagster/partition"] for run in (first, second)] == ["site", "gone"]
+        assert len(instance.all_logs(first.run_id, dg.DagsterEventType.ASSET_MATERIALIZATION)) > len(counts)

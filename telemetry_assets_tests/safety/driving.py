@@ -8,6 +8,7 @@ from unittest import mock
 import dagster as dg
 
 import telemetry_assets
+from telemetry_assets.defs.deployment.instance import open_instance
 
 
 def watts(home, name):
@@ -22,15 +23,10 @@ def listed(call):
     return {row["experiment"]: row for row in json.loads(output)}
 
 
-def _instance(home):
-    home.create()
-    return dg.DagsterInstance.from_config(str(home.dagster))
-
-
 def materialize(home, name, tags=None, **options):
     """Press Materialize in the UI."""
     job = telemetry_assets.dagster_definitions(home=home.root).resolve_job_def("run_experiment")
-    with _instance(home) as instance:
+    with open_instance(home) as instance:
         instance.add_dynamic_partitions("experiments", [name])
         return job.execute_in_process(
             instance=instance, partition_key=name, raise_on_error=False, tags=tags, **options
@@ -47,7 +43,7 @@ def night_passes(home):
     """Tick the nightly schedule, run what it asks for, and return those experiments."""
     defs = telemetry_assets.dagster_definitions(home=home.root)
     with (
-        _instance(home) as instance,
+        open_instance(home) as instance,
         dg.build_schedule_context(
             instance, datetime.now(UTC), repository_def=defs.get_repository_def()
         ) as context,
@@ -59,7 +55,7 @@ def night_passes(home):
 def files_settle(home):
     """Tick the landing sensor twice, a minute apart, run what it asks for, and return those experiments."""
     defs, cursor = telemetry_assets.dagster_definitions(home=home.root), None
-    with _instance(home) as instance:
+    with open_instance(home) as instance:
         for now in (time.time(), time.time() + 60):
             context = dg.build_sensor_context(
                 instance, cursor, repository_def=defs.get_repository_def(), instance_ref=instance.get_ref()

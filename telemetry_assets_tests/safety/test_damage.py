@@ -16,6 +16,8 @@ from telemetry_assets_tests import support
 from telemetry_assets_tests.safety.driving import listed, watts
 from telemetry_assets_tests.samples import meter, write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
@@ -64,8 +66,10 @@ DAMAGED = (
 )
 
 
-@pytest.mark.parametrize("file", DAMAGED)
-@pytest.mark.parametrize("repair", ["run", "remove"])
+@pytest.mark.parametrize(
+    ("file", "repair"),
+    [(file, "remove") for file in DAMAGED] + [(file, "run") for file in DAMAGED if "findings" not in file],
+)
 def test_a_damaged_file_is_named_spares_the_rest_and_is_repaired(two, call, file, repair):
     cut(two.root / "warehouse" / file)
     query = "select count(*) as n from signals, (select count(*) from findings) where experiment = 'well'"

@@ -10,6 +10,8 @@ from telemetry_assets_tests import support
 from telemetry_assets_tests.safety.driving import files_settle, listed, materialize, night_passes, watts
 from telemetry_assets_tests.samples import meter
 
+pytestmark = pytest.mark.slow
+
 
 def test_nothing_unattended_reads_a_folder_outside_landing_again(tmp_path, home, call):
     assert call("run", meter(tmp_path / "out", 200), "--name", "monday")[0] == 0

@@ -5,8 +5,9 @@ import pytest
 
 from telemetry_assets.errors import TelemetryError
 from telemetry_assets.schemas.tables import REJECTS
-from telemetry_assets.storage import inputs, sql
+from telemetry_assets.storage import files, inputs, sql
 from telemetry_assets.storage.home import Home
+from telemetry_assets.storage.warehouse import write_table
 from telemetry_assets_tests import servers
 
 TOTAL = "select count(*), sum(line) from rejects"
@@ -20,7 +21,7 @@ def bucket():
         yield f"s3://{servers.BUCKET}"
 
 
-@pytest.fixture(params=["shared folder", "s3"])
+@pytest.fixture(params=["shared folder", pytest.param("s3", marks=pytest.mark.slow)])
 def home(request, tmp_path):
     place = (
         f"{request.getfixturevalue('bucket')}/{tmp_path.name}"
@@ -35,8 +36,13 @@ def rows(count):
     return pl.DataFrame({"file": "f", "line": range(count), "reason": "r", "trial": "t"})
 
 
+def store(home, name, content, version):
+    with files.replacing(home.warehouse.path(REJECTS.name, name)) as file:
+        write_table(file, REJECTS, name, content, version)
+
+
 def write(home, count, name="site"):
-    home.warehouse.write(REJECTS, name, rows(count), f"input {count}")
+    store(home, name, rows(count), f"input {count}")
 
 
 def answer(home, query=TOTAL):
@@ -99,7 +105,7 @@ def test_a_write_that_fails_midway_leaves_the_last_table(home):
 
     write(home, 10)
     with pytest.raises(MemoryError):
-        home.warehouse.write(REJECTS, "site", batches(), "any")
+        store(home, "site", batches(), "any")
     assert answer(home) == [(10, 45)]
 
 

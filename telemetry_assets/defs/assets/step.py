@@ -152,4 +152,4 @@ def running(
             )
     if step.name in record.errors and step.selected and not step.error:
         with records.editing(run.home, run.name) as record:
-            del record.errors[step.name]
+            record.errors.pop(step.name, None)

@@ -1,8 +1,7 @@
 import builtins
 import io
 
-from telemetry_assets.pipeline.watch import fingerprints, settled
-
+from telemetry_assets.storage.watch import fingerprints, settled
 from telemetry_assets_tests.samples import meter, write
 
 

@@ -29,9 +29,10 @@ def webhook(monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_failed_check_is_told_once_and_a_clean_run_not_at_all(tmp_path, home, webhook, caplog):
     def run():
-        support.load(tmp_path / "site", home=home).report()
+        support.analyse(tmp_path / "site", home=home).report()
 
     meter(tmp_path / "site")
     run()
@@ -43,7 +44,7 @@ def test_a_failed_check_is_told_once_and_a_clean_run_not_at_all(tmp_path, home, 
     webhook.working = True
     run(), run()
     assert [(m["event"], m["experiment"], list(m["problems"])) for m in webhook.received] == [
-        ("checks_failed", "site", ["skipped_files"])
+        ("checks_failed", "site", ["skipped_files", "energy_coverage"])
     ]
 
 
