@@ -1,5 +1,7 @@
 """The `telemetry` command. A command's module is imported only when it is called, to start quickly."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -61,6 +63,9 @@ class _LazyGroup(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
         name, _, rest = super().resolve_command(ctx, args)
+        # Our matrices are small, so BLAS threads only spin. A recorded command keeps the user's environment.
+        for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS") if name != "record" else ():
+            os.environ.setdefault(variable, "1")
         return name, load_command(str(name)), rest
 
 
@@ -119,6 +124,9 @@ class _Pipe:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
+    # Importing the libraries makes many objects and little garbage, and at exit none needs collecting.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")

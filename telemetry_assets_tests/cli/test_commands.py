@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -146,6 +147,13 @@ def test_the_home_may_follow_the_command_and_the_last_one_wins(tmp_path, call):
 
 def test_a_query_may_start_with_a_comment(call):
     assert call("sql", "-- the answer\nselect 1 as n", "--format", "csv")[:2] == (0, "n\n1\n")
+
+
+def test_blas_gets_one_thread_except_in_a_recorded_command(call, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    assert call("record", "--no-run", "--", "sh", "-c", 'test -z "$OMP_NUM_THREADS"')[0] == 0
+    assert call("list")[0] == 0
+    assert os.environ["OMP_NUM_THREADS"] == "1"
 
 
 def test_an_interrupt_exits_with_130(call, monkeypatch):

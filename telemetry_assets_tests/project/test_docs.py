@@ -7,8 +7,9 @@ import shlex
 import shutil
 
 import pytest
+import typer
 
-from telemetry_assets.cli import COMMANDS, load_command
+from telemetry_assets.cli import COMMANDS, app
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import write
 
@@ -69,9 +70,14 @@ def test_every_command_shown_runs(page, tmp_path, home, call, monkeypatch):
 
 def test_commands_that_need_a_server_or_your_data_are_well_formed():
     shown = [command[1:] for page in PAGES for command in commands(page, "console")]
-    for name, *arguments in shown:
-        load_command(name).make_context(name, arguments)
-    assert {name for name, *_ in shown} >= {"pull", "ui"}
+    root, called = typer.main.get_command(app), set()
+    for arguments in shown:
+        context = root.make_context("telemetry", [*arguments])
+        own = arguments[len(arguments) - len(context.args) - 1 :]
+        name, command, rest = root.resolve_command(context, own)
+        command.make_context(name, rest, parent=context)
+        called.add(name)
+    assert called >= {"pull", "ui"}
 
 
 @pytest.mark.slow
