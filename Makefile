@@ -6,14 +6,19 @@ BIN := .venv/bin
 COMPILE := $(if $(CI),,--compile-bytecode)
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs bench dev
+.PHONY: demo test test-all lint docs bench dev
 
 demo: $(BIN)/telemetry
 	$(BIN)/telemetry demo --no-ui
 	@echo "To browse them in the Dagster UI: $(BIN)/telemetry ui"
 
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
 test: $(BIN)/telemetry
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-all: test
+	$(PYTEST) -m slow
 
 lint: $(BIN)/telemetry
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-# The instance settings for `dagster dev` in this checkout. `telemetry ui` writes the same into its home.
+# The instance settings for a bare `dagster dev` in this checkout. `telemetry ui` writes the same into its home.
 telemetry:
   enabled: false
 nux:

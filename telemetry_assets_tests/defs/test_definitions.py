@@ -1,3 +1,4 @@
+import re
 import time
 from datetime import UTC, datetime
 
@@ -65,6 +66,13 @@ def test_the_graph_explains_itself(defs):
         for name in TABLES
         for column in specs[name].metadata["dagster/column_schema"].columns
     )
+
+
+def test_private_dagster_imports_are_in_deployment_alone():
+    package = support.CHECKOUT / "telemetry_assets"
+    private = re.compile(r"^\s*(from|import) dagster\w*\._", re.MULTILINE)
+    folders = {path.parent for path in package.rglob("*.py") if private.search(path.read_text("utf-8"))}
+    assert folders == {package / "defs" / "deployment"}
 
 
 def test_the_checkouts_instance_settings_are_the_homes_and_report_no_usage():

@@ -64,6 +64,7 @@ def _gathering_asset(
         | {each: dg.AssetIn(each, dagster_type=dg.Nothing) for each in RESULTS},
         outs={name: dg.AssetOut(**asset_options(output, "results", code, summary.SETTINGS))},
         partitions_def=EXPERIMENTS,
+        group_name="results",
     )
     def asset(**inputs: Any) -> dict[str, Any]:
         results = [no_result(), *(inputs.pop(each) for each in RESULTS)]

@@ -20,6 +20,7 @@ _FLUSH_AFTER = ("STEP_START", "STEP_FAILURE", "PIPELINE_", "ENGINE_EVENT")
 class PooledEventLog(SqliteEventLogStorage):
     def __init__(self, base_dir: str, inst_data: ConfigurableClassData | None = None) -> None:
         self._engines: dict[str, sqlalchemy.Engine] = {}
+        self._tables: set[str] = set()
         super().__init__(base_dir, inst_data)
 
     @classmethod
@@ -51,8 +52,10 @@ class PooledEventLog(SqliteEventLogStorage):
             yield connection
 
     def has_table(self, table_name: str) -> bool:
-        with self._engine(INDEX_SHARD_NAME).connect() as connection:
-            return connection.dialect.has_table(connection, table_name)
+        """Dagster asks before most queries, and never drops a table."""
+        if table_name not in self._tables:
+            self._tables = set(sqlalchemy.inspect(self._engine(INDEX_SHARD_NAME)).get_table_names())
+        return table_name in self._tables
 
     def store_event(self, event: EventLogEntry) -> None:
         super().store_event(event)
@@ -62,6 +65,7 @@ class PooledEventLog(SqliteEventLogStorage):
                 connection.exec_driver_sql("pragma wal_checkpoint(passive)")
 
     def _close(self) -> None:
+        self._tables = set()
         while self._engines:
             self._engines.popitem()[1].dispose()
 
