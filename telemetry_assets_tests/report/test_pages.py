@@ -126,13 +126,15 @@ def test_the_overview_shows_a_trend_across_windows(tmp_path, home, browser):
     assert page.faults == []
 
 
-def test_the_server_serves_only_reports_and_marks_one_that_is_out_of_date(tmp_path, home):
-    support.load(meter(tmp_path / "my site"), home=home).report()
+@pytest.mark.slow
+def test_the_server_serves_only_reports_and_marks_one_that_is_out_of_date(home):
+    folder = meter(home.root / "landing" / "my site")
+    telemetry_assets.run(folder, home=home.root)
     write(home.root / "report.html", "private")
     (home.root / "reports" / "linked").symlink_to(home.root)
 
     assert b"Out of date" not in server.page_at(home, "/my%20site/report.html")
-    meter(tmp_path / "my site", rows=13)
+    meter(folder, rows=13)
     assert b"Out of date" in server.page_at(home, "/my%20site/report.html")
     assert b"out of date" in server.page_at(home, "/")
     others = (
