@@ -87,9 +87,16 @@ def idle_time(work: Render) -> Iterator[Finding]:
     ) -> Iterator[Finding]:
         if (total := idle.total(column)) > 0 and total >= _NOTABLE * idle.host_seconds:
             message += f" That is {host_time(total)}, {percent(total / idle.host_seconds)} of all host time."
-            texts = {"subject": subject, "message": message, "advice": advice, "evidence": evidence}
             chart = "gaps" if column == "gap_seconds" else "idle-ends"
-            yield Finding(code, chart=chart, **(_costed(total, idle) | texts))
+            yield Finding(
+                code,
+                subject=subject,
+                message=message,
+                advice=advice,
+                evidence=evidence,
+                chart=chart,
+                **_costed(total, idle),
+            )
 
     if len(gaps := idle.gaps["seconds"].to_numpy()):
         steady = "Have each host fetch its next task while the last one runs, or hand out larger tasks."
