@@ -58,7 +58,7 @@ def test_the_plateau_comes_with_the_latency_paid_past_it():
 
 
 def test_small_steps_of_a_straight_line_are_no_plateau():
-    assert choice.plateau(curve([40, 41, 42], [400, 410, 420], [0.1] * 3)) is None
+    assert choice.plateau_finding(curve([40, 41, 42], [400, 410, 420], [0.1] * 3), None) is None
 
 
 def test_a_fixed_load_over_more_pods_is_no_contention():
