@@ -61,7 +61,7 @@ def finding(result, code):
     return row
 
 
-def test_every_card_has_one_row_a_reading(cards):
+def test_every_card_has_one_row_per_reading(cards):
     assert cards.table("gpu_summary").select("readings", "gpu_hours", "cluster").unique().rows() == [
         (36, 3, "prod")
     ]
@@ -136,10 +136,7 @@ def test_only_new_xid_errors_count(cards):
 
 
 def test_without_queues_only_efficiency_runs(cards):
-    assert dict(cards.table("coverage").select("analysis", "ran").rows()) == {
-        "efficiency": True,
-        "fleet": False,
-    }
+    assert cards.result("efficiency").ran and not cards.result("fleet").ran
 
 
 def test_batches_give_the_same_tables(cards, monkeypatch):

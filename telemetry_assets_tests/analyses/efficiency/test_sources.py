@@ -74,6 +74,7 @@ def test_a_render_names_no_model_until_the_setting_does(tmp_path):
     assert named.check("gpu_power_limits").passed
 
 
+@pytest.mark.slow
 def test_pods_share_one_gpu(tmp_path):
     pods.write(tmp_path, steps=12)
     result = efficiency(tmp_path, gpu_model="A16")

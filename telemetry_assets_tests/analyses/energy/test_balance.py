@@ -182,6 +182,7 @@ def test_the_public_renders_few_gpu_readings_are_never_called_its_energy():
     assert "energy_joules" not in result.table("measures")["name"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("naming", ["older", "newer"])
 def test_replicas_share_the_one_gpu_whose_energy_is_counted_once(tmp_path, naming):
     pods.write(tmp_path, steps=12, naming=naming)

@@ -64,6 +64,7 @@ def test_the_planted_truth_is_found(simulated):
     assert result.findings.filter(analysis="pods")["chart"].null_count() == 0
 
 
+@pytest.mark.slow
 def test_with_no_fault_planted_none_is_found_under_the_newer_names(tmp_path):
     truth = pods.write(tmp_path, steps=30, faults=False, naming="newer", seed=1)
     result = support.analyse(tmp_path, "pods")
@@ -72,7 +73,7 @@ def test_with_no_fault_planted_none_is_found_under_the_newer_names(tmp_path):
     assert result.table("rejects").is_empty()
 
 
-def test_shared_metrics_count_once_a_step_and_pods_inherit_them(simulated):
+def test_shared_metrics_count_once_per_step_and_pods_inherit_them(simulated):
     _, result = simulated
     summary = result.table("pod_summary").filter(workload="vision", replicas=10)
     readings = dict(summary.select("metric", "readings").rows())
