@@ -111,6 +111,6 @@ class Correlator:
             return None
         rows = pl.concat(self._done, rechunk=True)
         key = rows.select(*_PAIR, "native").schema
-        schema = {**key, **{f"pearson_{name}": pl.Float64 for name in SUMMARIES}}
+        schema = {**key, **{f"pearson_{name}": pl.Float64() for name in SUMMARIES}}
         rows = rows.join(pl.DataFrame(self._summaries, schema, orient="row"), on=list(key), how="left")
         return rows.with_columns(lag_seconds=pl.col("lag_steps") * pl.col("window_seconds"))

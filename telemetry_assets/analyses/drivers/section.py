@@ -155,18 +155,10 @@ def _by_window(name: str, correlations: pl.DataFrame, top: pl.DataFrame) -> Char
     )
     windows, metrics = cells["window"].unique().sort().to_list(), top["metric"].to_list()
     r = {(metric, width): value for metric, width, value in cells.rows()}
-    figure = charts.heatmap(
-        [[r.get((metric, width), np.nan) for width in windows] for metric in metrics],
-        [f"{width / 60:g} min" if width else "native" for width in windows],
-        [named(metric) for metric in metrics],
-        "Window",
-        "",
-        "Pearson r",
-        colorscale=charts.DIVERGING,
-        zmin=-1,
-        zmax=1,
-        texttemplate="%{z:.2f}",
-    )
+    z = [[r.get((metric, width), np.nan) for width in windows] for metric in metrics]
+    labels = [f"{width / 60:g} min" if width else "native" for width in windows]
+    style = {"colorscale": charts.DIVERGING, "zmin": -1, "zmax": 1, "texttemplate": "%{z:.2f}"}
+    figure = charts.heatmap(z, labels, list(map(named, metrics)), "Window", "", "Pearson r", **style)
     figure["layout"]["xaxis"] |= {"type": "category"}
     figure["layout"]["yaxis"] |= {"type": "category", "autorange": "reversed"}
     figure["layout"]["height"] = 170 + 28 * len(metrics)
@@ -211,19 +203,16 @@ def _wants_log(values: pl.Series) -> bool:
 
 
 def _density(points: pl.DataFrame, x_title: str, y_title: str) -> Figure:
-    edges, logarithmic = [], [axis for axis in "xy" if _wants_log(points[axis])]
+    def edges(values: pl.Series) -> np.ndarray:
+        space, shown = (
+            (np.geomspace, values.filter(values > 0)) if _wants_log(values) else (np.linspace, values)
+        )
+        return space(shown.to_numpy().min(), shown.to_numpy().max(), _DENSITY_BINS + 1)
+
+    counts, x, y = np.histogram2d(points["x"], points["y"], [edges(points[axis]) for axis in "xy"])
+    figure = charts.heatmap(np.where(counts > 0, counts, np.nan).T, x, y, x_title, y_title, "Windows")
     for axis in "xy":
-        values = points[axis].to_numpy()
-        if axis in logarithmic:
-            edges.append(np.geomspace(values[values > 0].min(), values.max(), _DENSITY_BINS + 1))
-        else:
-            edges.append(np.linspace(values.min(), values.max(), _DENSITY_BINS + 1))
-    counts = np.histogram2d(points["x"].to_numpy(), points["y"].to_numpy(), edges)[0].T
-    figure = charts.heatmap(
-        np.where(counts > 0, counts, np.nan), edges[0], edges[1], x_title, y_title, "Windows"
-    )
-    for axis in logarithmic:
-        figure["layout"][f"{axis}axis"]["type"] = "log"
+        figure["layout"][f"{axis}axis"]["type"] = "log" if _wants_log(points[axis]) else "linear"
     return figure
 
 

@@ -5,22 +5,14 @@ from collections.abc import Mapping
 import polars as pl
 
 from telemetry_assets.analyses.fleet.routes import Route
-from telemetry_assets.analyses.shared.holding import known_sum, weighted_mean
+from telemetry_assets.analyses.shared.holding import known_sum, known_sums, weighted_mean
 from telemetry_assets.catalogue.identity import UNKNOWN
 
-DIVIDED = (
-    "pending",
-    "pending_workloads",
-    "used",
-    "active",
-    "admissions",
-    "waited",
-    "evictions",
-    "preemptions",
-)
+_EVENTS = ("admissions", "waited", "evictions", "preemptions")
+DIVIDED = ("pending", "pending_workloads", "used", "active", *_EVENTS)
 _IN_CARDS = ("allocatable", "used", "admitted", "pending", "unplaced", "size", "largest_free")
 
-# Cards that make up this much of a nodegroup speak for all of it.
+# Cards that make up this much of a nodegroup are taken to represent all of it.
 _SEEN_SHARE = 0.9
 # Where a job's size is only estimated, the one at the head of the queue may want a whole node.
 _LARGE_JOB_GPUS = 8.0
@@ -33,9 +25,7 @@ def route_frame(routes: Mapping[str, Route]) -> pl.DataFrame:
         for flavor, route in routes.items()
         for group in route.nodegroups or (UNKNOWN,)
     ]
-    return pl.DataFrame(
-        rows, {"flavor": pl.String, "nodegroup": pl.String, "resolved": pl.Boolean}, orient="row"
-    )
+    return pl.DataFrame(rows, {"flavor": str, "nodegroup": str, "resolved": bool}, orient="row")
 
 
 def _shares(weight: pl.Expr, *over: str) -> pl.Expr:
@@ -78,7 +68,7 @@ def by_flavor(steps: pl.DataFrame, flavors: pl.DataFrame, shares: pl.DataFrame) 
     both = pl.concat([steps.filter(pl.col("flavor") != ""), divided.select(steps.columns)])
     measured = pl.col("basis").is_null().all() & (pl.col("pending_workloads").sum() > 0)
     return both.group_by("queue", "flavor", "step", maintain_order=True).agg(
-        *(known_sum(name).alias(name) for name in DIVIDED),
+        *known_sums(*DIVIDED),
         pl.col("nominal", "borrowing_limit", "wait", "seconds", "basis").max(),
         size=pl.when(measured)
         .then(pl.col("pending").sum() / pl.col("pending_workloads").sum())
@@ -97,48 +87,35 @@ def by_nodegroup(steps: pl.DataFrame, shares: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_use(groups: pl.DataFrame) -> pl.DataFrame:
-    """Add the GPUs in use. Pod labels on the cards are the best witness, since they see work outside Kueue.
+    """Add the GPUs in use. Pod labels on the cards are the best source, since they include work outside Kueue.
 
     Kueue admits by quota, so what it has admitted beyond that is waiting for a node: it is pending too.
     """
     allocatable, admitted = pl.col("allocatable"), pl.col("admitted")
-    cards_say = pl.col("held") * pl.max_horizontal(1, allocatable / pl.col("seen"))
+    on_cards = pl.col("held") * pl.max_horizontal(1, allocatable / pl.col("seen"))
     certain = (pl.col("sure") >= _SEEN_SHARE * allocatable).fill_null(False)
     seen = pl.col("seen") >= _SEEN_SHARE * allocatable
-    used = (
-        pl.when(certain)
-        .then(cards_say)
-        .when(admitted.is_not_null())
-        .then(pl.max_horizontal(admitted, "held_whole"))
-        .when(seen)
-        .then(cards_say)
-        .otherwise("counted")
-    )
+    sources = {
+        "pods": (certain, on_cards),
+        "kueue": (admitted.is_not_null(), pl.max_horizontal(admitted, "held_whole")),
+        "activity": (seen, on_cards),
+    }
+    used, use_from = pl.col("counted"), pl.lit("counts")
+    for name, (applies, value) in reversed(sources.items()):
+        used = pl.when(applies).then(value).otherwise(used)
+        use_from = pl.when(applies).then(pl.lit(name)).otherwise(use_from)
     groups = groups.with_columns(
-        used=pl.when(used > allocatable).then(allocatable).otherwise(used),
-        use_from=pl.when(certain)
-        .then(pl.lit("pods"))
-        .when(admitted.is_not_null())
-        .then(pl.lit("kueue"))
-        .when(seen)
-        .then(pl.lit("activity"))
-        .otherwise(pl.lit("counts")),
+        used=pl.when(used > allocatable).then(allocatable).otherwise(used), use_from=use_from
     )
     # A flavor's usage is divided among its nodegroups by size, so only the cluster's surplus is real.
-    surplus = (
-        pl.when(certain)
-        .then((pl.min_horizontal(admitted.fill_null(0), allocatable) - pl.col("used")).clip(lower_bound=0))
-        .otherwise(0)
-    )
+    unused = pl.min_horizontal(admitted.fill_null(0), allocatable) - pl.col("used")
+    surplus = pl.when(certain).then(unused.clip(lower_bound=0)).otherwise(0)
     overall = (admitted.sum() - pl.col("used").filter(admitted.is_not_null()).sum()).over("step")
     real = (overall / surplus.sum().over("step")).fill_nan(0).clip(0, 1)
     # Kueue and the cards are scraped at different moments, and pods take a while to start. Only what stays counts.
     least = pl.col("unplaced").rolling_min(_SETTLED_STEPS, min_samples=1, center=True).over("nodegroup")
-    return (
-        groups.with_columns(unplaced=surplus * real)
-        .with_columns(unplaced=least)
-        .with_columns(pending=pl.col("pending") + pl.col("unplaced"))
-    )
+    groups = groups.with_columns(unplaced=surplus * real)
+    return groups.with_columns(unplaced=least, pending=pl.col("pending") + least)
 
 
 def _blocked(parts: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
@@ -151,23 +128,19 @@ def _blocked(parts: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
         return (pl.col(headroom) < size) & (pl.col(headroom) < free / 2)
 
     scattered = pl.col("largest_free") < pl.min_horizontal(size, "largest_node") - 0.5
-    obstacle = (
-        pl.when(binds("headroom"))
-        .then(pl.lit("quota"))
-        .when(scattered)
-        .then(pl.lit("scattered"))
-        .when(binds("least_headroom"))
-        .then(pl.lit("quota"))
-        .when(pl.col("other").is_not_null())
-        .then(pl.lit("other_quota"))
-        .when(pl.col("headroom").is_not_null())
-        .then(pl.lit("not_quota"))
+    # The first obstacle that applies is given.
+    obstacles = (
+        ("quota", binds("headroom")),
+        ("scattered", scattered),
+        ("quota", binds("least_headroom")),
+        ("other_quota", pl.col("other").is_not_null()),
+        ("not_quota", pl.col("headroom").is_not_null()),
     )
-    room = groups.select(
-        "nodegroup", "step", "largest_free", "largest_node", free=pl.col("allocatable") - pl.col("used")
-    )
-    return parts.join(room, on=["nodegroup", "step"], how="left", maintain_order="left").with_columns(
-        obstacle=obstacle
+    room = groups.with_columns(free=pl.col("allocatable") - pl.col("used"))
+    room = room.select("nodegroup", "step", "largest_free", "largest_node", "free")
+    parts = parts.join(room, on=["nodegroup", "step"], how="left", maintain_order="left")
+    return parts.with_columns(
+        obstacle=pl.coalesce(pl.when(test).then(pl.lit(name)) for name, test in obstacles)
     )
 
 
@@ -179,7 +152,7 @@ def settle(
     `clock` has the seconds of each step that the data covers.
     """
     demand = parts.group_by("nodegroup", "step", maintain_order=True).agg(
-        *(known_sum(name).alias(name) for name in DIVIDED if name not in ("used", "pending")),
+        *known_sums("pending_workloads", "active", *_EVENTS),
         pending=known_sum(pl.col("pending").filter("resolved")),
         unresolved=known_sum(pl.col("pending").filter(~pl.col("resolved"))),
         admitted=known_sum(pl.col("used").filter("resolved")),
@@ -203,13 +176,8 @@ def settle(
         allocatable=pl.coalesce("allocatable", from_quota, absent),
         by_quota=pl.col("allocatable").is_null() & from_quota.is_not_null(),
     )
-    groups = _with_use(
-        groups.with_columns(
-            admitted=pl.when(pl.col("allocatable") == 0)
-            .then(pl.col("admitted").fill_null(0))
-            .otherwise("admitted")
-        )
-    )
+    admitted = pl.coalesce("admitted", pl.when(pl.col("allocatable") == 0).then(0.0))
+    groups = _with_use(groups.with_columns(admitted=admitted))
     parts = _blocked(parts, groups)
     quota_bound = parts.group_by("nodegroup", "step").agg(
         quota_bound=(pl.col("pending") * (pl.col("obstacle") == "quota")).sum() > pl.col("pending").sum() / 2
@@ -219,10 +187,6 @@ def settle(
         groups.join(quota_bound, on=["nodegroup", "step"], how="left", maintain_order="left")
         .join(clock, on="step", maintain_order="left")
         .with_columns(pl.col(_IN_CARDS) / per_card)
-        .with_columns(
-            pending=pl.when(pl.col("unresolved").is_null())
-            .then("pending")
-            .otherwise(pl.sum_horizontal("pending", "unresolved"))
-        )
+        .with_columns(pending=pl.coalesce(pl.col("pending").fill_null(0) + pl.col("unresolved"), "pending"))
     )
     return groups, parts.with_columns(pl.col("pending", "used", "nominal", "borrowed") / per_card)

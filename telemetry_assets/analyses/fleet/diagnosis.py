@@ -1,7 +1,7 @@
 """Decides whether a nodegroup's GPUs are short, fragmented, wasted or in balance."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -53,8 +53,8 @@ def with_backlog(groups: pl.DataFrame, hours: pl.DataFrame, settings: FleetSetti
     slow = (pl.col("wait_seconds") >= settings.tolerated_wait).fill_null(True) | (
         pl.col("unplaced") > pending / 2
     )
-    beside_the_point = ((free < pl.col("size")) | (pending > _DWARFS_FREE * free)) & ~pl.col("quota_bound")
-    nearly_full = (used >= _NEARLY_FULL_SHARE * allocatable) & beside_the_point.fill_null(False)
+    free_is_negligible = ((free < pl.col("size")) | (pending > _DWARFS_FREE * free)) & ~pl.col("quota_bound")
+    nearly_full = (used >= _NEARLY_FULL_SHARE * allocatable) & free_is_negligible.fill_null(False)
     waits = hours.select("nodegroup", "wait_seconds", hour="time")
     return (
         groups.with_columns(hour=pl.col("step").dt.truncate("1h"))
@@ -66,7 +66,7 @@ def with_backlog(groups: pl.DataFrame, hours: pl.DataFrame, settings: FleetSetti
 
 
 def group_facts(groups: pl.DataFrame, hours: pl.DataFrame, settings: FleetSettings) -> pl.DataFrame:
-    """A row for each nodegroup, with all that its diagnosis rests on."""
+    """One row per nodegroup, with the figures that its diagnosis needs."""
     seconds, backlog = pl.col("seconds"), pl.col("backlog").fill_null(False)
 
     def in_backlog(value: str) -> pl.Expr:
@@ -166,24 +166,16 @@ def _fragmented(facts: Facts, obstacles: pl.DataFrame) -> Verdict:
     """`obstacles` has the pending GPU time of the nodegroup's backlog, by queue and obstacle."""
     free = f"{figure(facts['free_gpus_in_backlog'])} of {figure(facts['allocatable_in_backlog'])}"
     evidence = f"{_backlog(facts)}, while {free} stood free. "
-    totals = (
-        obstacles.group_by("obstacle").agg(pl.col("weight").sum()).sort("weight", "obstacle", descending=True)
-    )
+    totals = obstacles.group_by("obstacle").agg(pl.sum("weight")).sort("weight", "obstacle", descending=True)
     main = totals["obstacle"][0] if totals.height else None
-    held_back = (
-        obstacles.filter(pl.col("obstacle") == main).sort("weight", "queue", descending=True)
-        if main
-        else obstacles
-    )
+    held_back = obstacles.filter(pl.col("obstacle").eq_missing(main)).sort("weight", "queue", descending=True)
     queues = listing(held_back["queue"].unique(maintain_order=True).to_list())
     cause: str | None = "placement"
     if facts["unplaced_in_backlog"] > facts["pending_in_backlog"] / 2:
         why = f"Kueue had admitted {figure(facts['unplaced_in_backlog'])} GPUs of work that no node took."
     elif main == "quota":
-        cause, why = (
-            "quota",
-            f"The cause is quota: {queues} had too little left, own or borrowed, for the next job.",
-        )
+        cause = "quota"
+        why = f"The cause is quota: {queues} had too little left, own or borrowed, for the next job."
     elif main == "other_quota":
         cause, why = "quota", f"The cause is quota: {queues} had used up that of {held_back['other'][0]}."
     elif main == "scattered":
@@ -221,17 +213,27 @@ def _balanced(facts: Facts) -> Verdict:
         evidence += f"with a backlog for only {percent(facts['backlog_share'])} of the time."
     else:
         evidence += "and waits were short." if facts["pending_gpus"] >= 1 else "with no backlog."
+    caveat = ""
     if facts["starved_of_work"] is None and facts["used_gpus"]:
-        return Verdict(
-            "balanced", f"{evidence} Without power and utilization, waste cannot be ruled out.", "medium"
-        )
-    if (facts["slowed_of_work"] or 0) >= _STARVED_OF_WORK:
-        return Verdict(
-            "balanced",
-            f"{evidence} The GPUs drew little, but throttling or a power cap explains it.",
-            "medium",
-        )
-    return Verdict("balanced", evidence)
+        caveat = " Without power and utilization, waste cannot be ruled out."
+    elif (facts["slowed_of_work"] or 0) >= _STARVED_OF_WORK:
+        caveat = " The GPUs drew little, but throttling or a power cap explains it."
+    return Verdict("balanced", evidence + caveat, "medium" if caveat else "high")
+
+
+def _why_unknown(facts: Facts, lasting: bool, unresolved_gpus: float) -> str | None:
+    if facts["pending_gpus"] is None:
+        return "No queue in the data is known to use it, so its demand is not known."
+    if lasting and facts["unresolved_gpus"]:
+        return f"{_backlog(facts)}, in queues that lead to no known nodegroup."
+    needed = {"it has": facts["allocatable_gpus"], "are in use": facts["used_gpus"]}
+    needed |= {"were in use then": facts["full_share"]} if lasting else {}
+    if lacking := [words for words, value in needed.items() if value is None]:
+        so_far = f"{_backlog(facts)}, but the" if lasting else "The"
+        return f"{so_far} data does not say how many GPUs {lacking[0]}."
+    if unresolved_gpus and not lasting:
+        return f"{figure(unresolved_gpus)} pending GPUs of its cluster lead to no known nodegroup, and may be its own."
+    return None
 
 
 def _verdict(
@@ -240,63 +242,29 @@ def _verdict(
     lasting = is_lasting(facts, settings)
     if (facts["starved_of_work"] or 0) >= _STARVED_OF_WORK and facts["starved_of_cards"] >= _STARVED_OF_CARDS:
         return _starved(facts, lasting)
-    if facts["pending_gpus"] is None:
-        return Verdict(
-            "unknown", "No queue in the data is known to use it, so its demand is not known.", None
-        )
-    if lasting and facts["unresolved_gpus"]:
-        return Verdict("unknown", f"{_backlog(facts)}, in queues that lead to no known nodegroup.", None)
-    lacking = [
-        word
-        for name, word in (("allocatable_gpus", "it has"), ("used_gpus", "are in use"))
-        if facts[name] is None
-    ]
-    if lacking or (lasting and facts["full_share"] is None):
-        so_far = f"{_backlog(facts)}, but the" if lasting else "The"
-        return Verdict(
-            "unknown",
-            f"{so_far} data does not say how many GPUs {lacking[0] if lacking else 'were in use then'}.",
-            None,
-        )
+    if unknown := _why_unknown(facts, lasting, unresolved_gpus):
+        return Verdict("unknown", unknown, None)
     if lasting:
         return _short(facts) if facts["full_share"] >= 0.5 else _fragmented(facts, obstacles)
-    if unresolved_gpus:
-        return Verdict(
-            "unknown",
-            f"{figure(unresolved_gpus)} pending GPUs of its cluster lead to no known nodegroup, and may be its own.",
-            None,
-        )
     return _balanced(facts)
 
 
-def _own_assumptions(facts: Facts) -> list[Assumption]:
+def _own_assumptions(facts: Facts) -> Iterator[Assumption]:
     by_use = ("demand_exceeds_capacity", "capacity_fragmentation")
-    possible = (
-        (
-            facts["by_quota"],
-            Assumption("With no data on its nodes, its queues' nominal quota is taken as its size."),
-        ),
-        (
-            facts["use_from"] == "activity",
-            Assumption("A GPU is taken as in use when it is busy or holds memory.", affects=by_use),
-        ),
-        (
-            facts["use_from"] == "counts",
-            Assumption("GPUs in use are estimated from the count of active workloads.", "low"),
-        ),
-        (
-            facts["use_from"] == "kueue" and facts["utilization_percent"] is None,
-            Assumption(
-                "Pods outside Kueue cannot be seen, and may hold GPUs that look free.", affects=by_use[1:]
-            ),
-        ),
-        (is_overcommitted(facts), Assumption("Kueue reports far more GPUs admitted than it has.", "low")),
-        (
-            is_brief(facts),
-            Assumption("The data covers only a moment.", "medium" if facts["wait_seconds"] else "low"),
-        ),
-    )
-    return [assumption for applies, assumption in possible if applies]
+    if facts["by_quota"]:
+        yield Assumption("With no data on its nodes, its queues' nominal quota is taken as its size.")
+    if facts["use_from"] == "activity":
+        yield Assumption("A GPU is taken as in use when it is busy or holds memory.", affects=by_use)
+    if facts["use_from"] == "counts":
+        yield Assumption("GPUs in use are estimated from the count of active workloads.", "low")
+    if facts["use_from"] == "kueue" and facts["utilization_percent"] is None:
+        yield Assumption(
+            "Pods outside Kueue cannot be seen, and may hold GPUs that look free.", affects=by_use[1:]
+        )
+    if is_overcommitted(facts):
+        yield Assumption("Kueue reports far more GPUs admitted than it has.", "low")
+    if is_brief(facts):
+        yield Assumption("The data covers only a moment.", "medium" if facts["wait_seconds"] else "low")
 
 
 def is_overcommitted(facts: Facts) -> bool:
@@ -314,17 +282,10 @@ def diagnose(
     verdict = _verdict(facts, obstacles, unresolved_gpus, settings)
     made = [*assumptions, *_own_assumptions(facts)]
     relevant = [one for one in made if not one.affects or verdict.diagnosis in one.affects]
-    if verdict.confidence:
-        verdict = verdict._replace(
-            confidence=min([verdict.confidence, *(one.ceiling for one in relevant)], key=CONFIDENCES.index)
-        )
-    lasting = is_lasting(facts, settings)
-    timed = {"pending_gpu_hours": None} if math.isclose(facts["observed_seconds"], 0, abs_tol=60) else {}
-    cleared = {} if lasting else {"gpus_to_clear": None}
-    return (
-        facts
-        | verdict._asdict()
-        | timed
-        | cleared
-        | {"lasting": lasting, "assumptions": " ".join(one.text for one in relevant) or None}
-    )
+    ceilings = [verdict.confidence, *(one.ceiling for one in relevant)]
+    row = facts | verdict._asdict() | {"lasting": is_lasting(facts, settings)}
+    row["confidence"] = verdict.confidence and min(ceilings, key=CONFIDENCES.index)
+    row["assumptions"] = " ".join(one.text for one in relevant) or None
+    if facts["observed_seconds"] <= 60:
+        row["pending_gpu_hours"] = None
+    return row if row["lasting"] else row | {"gpus_to_clear": None}

@@ -37,17 +37,17 @@ class Dump:
     taken: datetime | None = None
 
     def add(self, name: str, item: Object) -> None:
-        """Of two copies of an object, the one that mentions the later time stands."""
-        shelves: dict[type, dict[str, Any]] = {
+        """Of two copies of an object, the one that mentions the later time is kept."""
+        by_type: dict[type, dict[str, Any]] = {
             Node: self.nodes,
             ResourceFlavor: self.flavors,
             LocalQueue: self.local_queues,
             ClusterQueue: self.queues,
             Workload: self.workloads,
         }
-        shelf = shelves[type(item)]
-        if name not in shelf or (shelf[name].seen or _NEVER) <= (item.seen or _NEVER):
-            shelf[name] = item
+        objects = by_type[type(item)]
+        if name not in objects or (objects[name].seen or _NEVER) <= (item.seen or _NEVER):
+            objects[name] = item
         self.taken = max(filter(None, (self.taken, item.seen)), default=None)
 
     @property
@@ -67,14 +67,15 @@ class Dump:
         return next(iter(self.queues)) if len(self.queues) == 1 and not self.local_queues else name
 
 
-def _cluster_of_file(file: str, items: list[Object], series: pl.DataFrame, told: str | None) -> str | None:
+def _cluster_of_file(file: str, items: list[Object], series: pl.DataFrame, label: str | None) -> str | None:
     """The cluster that its path names, or else the only one that has its nodes or its queues."""
-    if stated := next((item.cluster for item in items if item.cluster), told):
+    if stated := next((item.cluster for item in items if item.cluster), label):
         return stated
     named = [
         name for name in series["cluster"].unique() if re.search(rf"(^|_){folded(name)}(_|$)", folded(file))
     ]
-    if named and _is_clear(named):
+    # `prod` and `prod-east` both match `prod-east.json`, and the longer is meant.
+    if named and all(name in max(named, key=len) for name in named):
         return max(named, key=len)
     for kinds, wanted in ((("node", "gpu"), Node), (("queue",), ClusterQueue)):
         names = [item.name for item in items if isinstance(item, wanted)]
@@ -84,23 +85,17 @@ def _cluster_of_file(file: str, items: list[Object], series: pl.DataFrame, told:
     return None
 
 
-def _is_clear(names: list[str]) -> bool:
-    """`prod` and `prod-east` both match `prod-east.json`, and the longer is meant."""
-    return all(name in max(names, key=len) for name in names)
-
-
 def load_dumps(records: pl.DataFrame, series: pl.DataFrame, trials: pl.DataFrame) -> dict[str, Dump]:
     """A dump for each cluster. A file that fits none goes with its folder's others, or to the only cluster."""
-    told = {
-        trial: role(json.loads(labels), "cluster")
-        for trial, labels in trials.select("trial", "labels").rows()
-    }
+    labelled = dict(trials.select("trial", "labels").rows())
     files: dict[tuple[str, str], list[tuple[str, Object]]] = defaultdict(list)
     for trial, kind, name, fields in records.select("trial", "kind", "name", "fields").iter_rows():
         item = msgspec.json.decode(fields, type=KINDS[kind])
         files[item.file, trial].append((name, item))
     clusters = {
-        file: _cluster_of_file(file, [item for _, item in items], series, told.get(trial))
+        file: _cluster_of_file(
+            file, [item for _, item in items], series, role(json.loads(labelled[trial]), "cluster")
+        )
         for (file, trial), items in files.items()
     }
     everywhere = set(series["cluster"]) or set(filter(None, clusters.values()))

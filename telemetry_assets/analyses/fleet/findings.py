@@ -36,14 +36,14 @@ def place(name: str) -> pl.Expr:
     return pl.concat_str(trial, cluster, name, separator="/", ignore_nulls=True).alias("place")
 
 
+def _most_pending_first(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.sort(-pl.col("pending_gpu_hours"), -pl.col("pending_gpus"), "place", nulls_last=True)
+
+
 def pending_by(frame: pl.DataFrame, name: str) -> pl.DataFrame:
     """Queues or namespaces that had pending GPUs, most first."""
-    totals = frame.group_by(place(name), maintain_order=True).agg(
-        pl.col("pending_gpus", "pending_gpu_hours").sum()
-    )
-    return totals.filter(pl.col("pending_gpus") > 0).sort(
-        "pending_gpu_hours", "pending_gpus", "place", descending=[True, True, False]
-    )
+    totals = frame.group_by(place(name), maintain_order=True).agg(pl.sum("pending_gpus", "pending_gpu_hours"))
+    return _most_pending_first(totals.filter(pl.col("pending_gpus") > 0))
 
 
 def _total(rows: list[Facts], name: str) -> float:
@@ -58,10 +58,9 @@ def _in_words(rows: list[Facts]) -> str:
     return listing(["the unnamed nodegroup" if row["place"] == UNKNOWN else row["place"] for row in rows])
 
 
-def _finding(
-    rows: list[Facts], survey: Survey, whole: float, cost: float, chart: str, **text: Any
-) -> Finding:
-    """`whole` is the fleet's allocatable GPU-hours. A snapshot has no hours, and so no cost."""
+def _finding(rows: list[Facts], survey: Survey, cost: float, chart: str, **text: Any) -> Finding:
+    """The share is of the fleet's allocatable GPU-hours. A snapshot has no hours, and so no cost."""
+    whole = survey.steps.select((pl.col("allocatable") * pl.col("seconds")).sum() / 3600).item()
     confidence = min((row["confidence"] for row in rows), key=CONFIDENCES.index)
     timed = all(row["pending_gpu_hours"] is not None for row in rows) or cost > 1
     critical = any(row["severity"] == "Critical" for row in rows) and confidence != "low"
@@ -91,7 +90,7 @@ def _waiting(rows: list[Facts], survey: Survey) -> str:
     return f"The queue {queues['place'][0]} waits most." if queues.height > 1 else ""
 
 
-def _short(rows: list[Facts], survey: Survey, whole: float) -> Finding:
+def _short(rows: list[Facts], survey: Survey) -> Finding:
     needed, peak = _total(rows, "gpus_to_clear"), _total(rows, "gpus_to_clear_at_peak")
     idle, waited = _total(rows, "allocated_idle_gpus"), _total(rows, "pending_gpu_hours")
     waits = f", and jobs waited for {figure(waited)} GPU-hours" if waited else ""
@@ -103,7 +102,6 @@ def _short(rows: list[Facts], survey: Survey, whole: float) -> Finding:
     return _finding(
         rows,
         survey,
-        whole,
         waited,
         code="demand_exceeds_capacity",
         message=f"{_in_words(rows)} {'is' if len(rows) == 1 else 'are'} full with a backlog{waits}. "
@@ -113,7 +111,7 @@ def _short(rows: list[Facts], survey: Survey, whole: float) -> Finding:
     )
 
 
-def _fragmented(rows: list[Facts], survey: Survey, whole: float) -> Finding:
+def _fragmented(rows: list[Facts], survey: Survey) -> Finding:
     by_quota = rows[0]["cause"] == "quota"
     pending, free = _total(rows, "pending_in_backlog"), _total(rows, "free_gpus_in_backlog")
     stranded = _total(rows, "stranded_gpu_hours")
@@ -121,7 +119,6 @@ def _fragmented(rows: list[Facts], survey: Survey, whole: float) -> Finding:
     return _finding(
         rows,
         survey,
-        whole,
         stranded,
         code="capacity_fragmentation",
         message=f"In {_in_words(rows)}, jobs wait for {figure(pending)} GPUs while {figure(free)} stand free"
@@ -131,7 +128,7 @@ def _fragmented(rows: list[Facts], survey: Survey, whole: float) -> Finding:
     )
 
 
-def _starved(rows: list[Facts], survey: Survey, whole: float) -> Finding:
+def _starved(rows: list[Facts], survey: Survey) -> Finding:
     hours = _total(rows, "starved_gpu_hours")
     spare = sum(
         row["starved_gpu_hours"] * (1 - row["starved_rfu_percent"] / (100 * EFFICIENT_FROM_PIF))
@@ -143,7 +140,6 @@ def _starved(rows: list[Facts], survey: Survey, whole: float) -> Finding:
     return _finding(
         rows,
         survey,
-        whole,
         spare,
         code="io_bottleneck",
         message=f"The GPUs of {_in_words(rows)} were busy but drew little power{length}{behind}.",
@@ -152,23 +148,17 @@ def _starved(rows: list[Facts], survey: Survey, whole: float) -> Finding:
     )
 
 
-def _findings(survey: Survey) -> Iterator[Finding]:
-    nodegroups = survey.nodegroups.with_columns(place("nodegroup"))
-    rows = nodegroups.sort(
-        "pending_gpu_hours", "pending_gpus", "place", descending=[True, True, False], nulls_last=True
-    ).to_dicts()
-    whole = survey.steps.select((pl.col("allocatable") * pl.col("seconds")).sum() / 3600).item()
-
+def _findings(survey: Survey, nodegroups: pl.DataFrame) -> Iterator[Finding]:
     def having(diagnosis: str) -> list[Facts]:
-        return [row for row in rows if row["diagnosis"] == diagnosis]
+        return _most_pending_first(nodegroups.filter(diagnosis=diagnosis)).to_dicts()
 
     if short := having("demand_exceeds_capacity"):
-        yield _short(short, survey, whole)
+        yield _short(short, survey)
     for cause in _BECAUSE:
         if fragmented := [row for row in having("capacity_fragmentation") if row["cause"] == cause]:
-            yield _fragmented(fragmented, survey, whole)
+            yield _fragmented(fragmented, survey)
     if starved := having("io_bottleneck"):
-        yield _starved(sorted(starved, key=lambda row: -row["starved_gpu_hours"]), survey, whole)
+        yield _starved(sorted(starved, key=lambda row: -row["starved_gpu_hours"]), survey)
     if unexplained := [row for row in having("unknown") if row["lasting"]]:
         yield Finding(
             "unexplained_backlog",
@@ -206,7 +196,8 @@ def _checks(survey: Survey, rows: list[Facts]) -> Iterator[CheckResult]:
 
 
 def conclude(survey: Survey) -> Conclusions:
-    rows = survey.nodegroups.with_columns(place("nodegroup")).to_dicts()
+    nodegroups = survey.nodegroups.with_columns(place("nodegroup"))
+    rows = nodegroups.to_dicts()
     unknown = [row for row in rows if row["diagnosis"] == "unknown"]
     limits = f"No diagnosis for {_names(unknown)}. {unknown[0]['evidence']}" if unknown else None
-    return Conclusions(_findings(survey), _measures(survey, rows), _checks(survey, rows), limits)
+    return Conclusions(_findings(survey, nodegroups), _measures(survey, rows), _checks(survey, rows), limits)

@@ -43,6 +43,10 @@ class Node:
     counted: bool = True
 
     @property
+    def shared(self) -> bool:
+        return self.mig or self.slices > 1
+
+    @property
     def slices(self) -> float:
         """The units that one card is offered as, under time-slicing or MIG's single strategy."""
         stated = self.labels.get("nvidia_com_gpu_replicas", "")
@@ -81,22 +85,17 @@ def _kubernetes_nodes(series: pl.DataFrame, dump: Dump, settings: FleetSettings)
     for name, saved in dump.nodes.items():
         nodes[name] = Node(name, fold_keys(saved.labels), saved=saved)
         nodes[name].units, nodes[name].mig = _units(saved.allocatable.items())
-    for (name,), own in (
-        series.filter(pl.col("kind") == "node")
-        .sort("stop", "series")
-        .partition_by("name", as_dict=True)
-        .items()
-    ):
+    described = series.filter(kind="node").sort("stop", "series")
+    for (name,), own in described.partition_by("name", as_dict=True).items():
         node = nodes.setdefault(name, Node(name))
         offers: dict[str, list[tuple[str, float]]] = {}
         for quantity, qualifiers, most in own.select("quantity", "qualifiers", "max").iter_rows():
-            said = json.loads(qualifiers)
+            qualified = json.loads(qualifiers)
             if quantity == "node_labelled":
-                node.labels |= {
-                    key: value
-                    for key, _, value in (pair.partition("=") for pair in said.get("labels", "").split(","))
-                }
-            offers.setdefault(quantity, []).append((said.get("resource", "gpu"), most))
+                node.labels |= dict(
+                    pair.partition("=")[::2] for pair in qualified.get("labels", "").split(",")
+                )
+            offers.setdefault(quantity, []).append((qualified.get("resource", "gpu"), most))
         if offered := offers.get("node_capacity_gpus") or offers.get("node_allocatable_gpus"):
             node.units, node.mig = _units(offered)
         node.nodegroup = role(json.loads(own["labels"][0]), "nodegroup") or ""
@@ -107,7 +106,7 @@ def _kubernetes_nodes(series: pl.DataFrame, dump: Dump, settings: FleetSettings)
 
 
 def _add_gpus(nodes: dict[str, Node], gpus: pl.DataFrame, settings: FleetSettings) -> list[Node]:
-    """Put each card on its node, and return the nodes that only the cards' own labels tell of."""
+    """Put each card on its node, and return the nodes that are known only from the cards' labels."""
     by_short_name: dict[str, list[Node]] = {}
     for name, node in nodes.items():
         by_short_name.setdefault(name.partition(".")[0].casefold(), []).append(node)
@@ -157,11 +156,8 @@ def list_nodes(series: pl.DataFrame, dump: Dump, settings: FleetSettings) -> lis
         # The cards' host names fit no node, so these are the same machines under other names.
         _name_the_rest(nodes, dump)
         for other in others:
-            alike = {
-                node.nodegroup
-                for node in nodes
-                if not node.model or name_words(node.model) == name_words(other.model)
-            }
+            model = name_words(other.model)
+            alike = {node.nodegroup for node in nodes if not node.model or name_words(node.model) == model}
             other.nodegroup = other.nodegroup or (alike.pop() if len(alike) == 1 else UNKNOWN)
             other.counted = False
     _name_the_rest([*nodes, *others], dump)

@@ -54,13 +54,9 @@ def queue_series(series: pl.DataFrame, dump: Dump, nodegroups: Collection[str]) 
     from_table = ~pl.col("source").str.starts_with("kueue_")
     pinned = pl.when(from_table | nodegroup.is_in(list(nodegroups)) | (not nodegroups))
     present = set(own["quantity"])
-    promoted = {
-        name: name.removeprefix("local_")
-        for name in LOCAL_QUANTITIES
-        if name.removeprefix("local_") not in present
-    }
-    if present & {"queue_pending_workloads", "queue_pending_gpus"}:
-        promoted = {}
+    has_demand = present & {"queue_pending_workloads", "queue_pending_gpus"}
+    plain = {} if has_demand else {name: name.removeprefix("local_") for name in LOCAL_QUANTITIES}
+    promoted = {name: quantity for name, quantity in plain.items() if quantity not in present}
     return with_scale(own).with_columns(
         qualifier("cohort"),
         pl.col("quantity").replace(promoted),
@@ -102,15 +98,17 @@ def other_quota_full(
 
 
 def with_sizes(
-    steps: pl.DataFrame, requests: pl.DataFrame, told: float | None, held_each: float | None
+    steps: pl.DataFrame, requests: pl.DataFrame, configured: float | None, held_each: float | None
 ) -> pl.DataFrame:
     """Fill in pending GPUs where only workloads are counted. Adds the `size` taken, and its `basis`.
 
     `held_each` is the cluster's held GPUs over its active workloads.
     """
 
+    per_workload = pl.sum("units") / pl.sum("workloads")
+
     def mean_size(rows: pl.DataFrame, name: str) -> pl.DataFrame:
-        return rows.group_by("queue").agg((pl.col("units").sum() / pl.col("workloads").sum()).alias(name))
+        return rows.group_by("queue").agg(per_workload.alias(name))
 
     def together(units: str, workloads: str) -> pl.DataFrame:
         """GPUs and counts may be on different rows, so bring them together by step."""
@@ -120,13 +118,9 @@ def with_sizes(
         return sums.filter(pl.col("workloads") > 0, pl.col("units") > 0)
 
     running = together("used", "active")
-    overall = (
-        running.select(pl.col("units").sum() / pl.col("workloads").sum()).item()
-        if running.height
-        else held_each
-    )
+    overall = running.select(per_workload).item() if running.height else held_each
     estimates = {
-        "the setting fleet.gpus_per_workload": pl.lit(told, pl.Float64),
+        "the setting fleet.gpus_per_workload": pl.lit(configured, pl.Float64),
         "the mean of its pending workloads at other times": pl.col("measured"),
         "the mean of its saved pending Workloads": pl.col("saved_pending"),
         "the mean of its running workloads": pl.col("running"),
@@ -145,13 +139,6 @@ def with_sizes(
         mean_size(requests, "saved"),
     ):
         steps = steps.join(sizes, on="queue", how="left", maintain_order="left")
-    return steps.with_columns(
-        size=pl.coalesce(*estimates.values()), basis=pl.when(counted).then(basis)
-    ).select(
-        *(name for name in SCHEMA if name != "pending"),
-        "size",
-        "basis",
-        pending=pl.when(pl.col("basis").is_not_null())
-        .then(pl.col("pending_workloads") * pl.col("size"))
-        .otherwise("pending"),
-    )
+    pending = pl.when(counted).then(pl.col("pending_workloads") * pl.col("size")).otherwise("pending")
+    steps = steps.with_columns(size=pl.coalesce(*estimates.values()), basis=pl.when(counted).then(basis))
+    return steps.with_columns(pending=pending).select(*SCHEMA, "size", "basis")

@@ -9,23 +9,16 @@ from telemetry_assets.analyses.fleet.dumps import Dump
 from telemetry_assets.analyses.fleet.routes import FLAVORLESS, PINNED
 from telemetry_assets.catalogue.gpu_models import cards_per_unit
 
-_SAVED = pl.Schema(
-    {"queue": pl.String(), "flavor": pl.String(), "saved_nominal": pl.Float64(), "saved_limit": pl.Float64()}
-)
+_SAVED = {"queue": str, "flavor": str, "saved_nominal": float, "saved_limit": float}
 
 
 def saved_quotas(dump: Dump) -> pl.DataFrame:
-    rows = [
-        (
-            name,
-            quota.flavor,
-            part * quota.nominal,
-            math.inf if quota.borrowing_limit is None else part * quota.borrowing_limit,
-        )
-        for name, queue in dump.queues.items()
-        for quota in queue.quotas
-        if (part := cards_per_unit(quota.resource))
-    ]
+    rows = []
+    for name, queue in dump.queues.items():
+        for quota in queue.quotas:
+            if part := cards_per_unit(quota.resource):
+                limit = math.inf if quota.borrowing_limit is None else quota.borrowing_limit
+                rows.append((name, quota.flavor, part * quota.nominal, part * limit))
     return pl.DataFrame(rows, _SAVED, orient="row").group_by("queue", "flavor", maintain_order=True).sum()
 
 
@@ -64,8 +57,8 @@ def cohorts(series: pl.DataFrame, dump: Dump) -> dict[str, str]:
 def with_headroom(steps: pl.DataFrame, dump: Dump, cohort_of: Mapping[str, str]) -> pl.DataFrame:
     """Add `borrowed` and the GPUs that quota would still allow, to a frame by queue, flavor and step.
 
-    A borrowing limit of 0 in a series may mean none. `headroom` reads it so, and `least_headroom` takes
-    it at its word unless the queue is seen to borrow.
+    A borrowing limit of 0 in a series may mean none. `headroom` reads it so, and `least_headroom` reads
+    it as 0 unless the queue is seen to borrow.
     """
     nominal, used, stated = pl.col("nominal"), pl.col("used"), pl.col("borrowing_limit")
     pool = ("cohort", "flavor", "step")

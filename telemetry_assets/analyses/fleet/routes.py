@@ -71,8 +71,8 @@ class Router:
             return Route((flavor.removeprefix(PINNED),))
         name = flavor.removeprefix(FLAVORLESS)
         what = f"the {'queue' if name != flavor else 'flavor'} {name}"
-        if told := self._settings.nodegroups.get(name):
-            return Route(told)
+        if configured := self._settings.nodegroups.get(name):
+            return Route(configured)
         if flavor in self._dump.flavors and (labelled := self._by_labels(flavor)):
             return labelled
         if not self.nodegroups:
@@ -137,6 +137,6 @@ class Router:
             return len(shared) if shared & _CHIPS or words == shared or (own and own <= words) else 0
 
         best = max(map(fit, groups), default=0)
-        # A node that lost its nodegroup label is told by its model alone, and shares what its like get.
-        stray = [UNKNOWN] if UNKNOWN in groups and words & _CHIPS & self._words[UNKNOWN] else []
-        return tuple(sorted({*(group for group in groups if best and fit(group) == best), *stray}))
+        # A node that lost its nodegroup label is matched by its model alone.
+        unlabelled = [UNKNOWN] if UNKNOWN in groups and words & _CHIPS & self._words[UNKNOWN] else []
+        return tuple(sorted({*(group for group in groups if best and fit(group) == best), *unlabelled}))

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from telemetry_assets.analyses.shared.holding import known_sum, weighted_mean
+from telemetry_assets.analyses.shared.holding import known_sum, known_sums, weighted_mean
 from telemetry_assets.settings.fleet import SeveritySettings
 
 HOUR_SECONDS = 3600
@@ -31,10 +31,7 @@ def demand_ratio() -> pl.Expr:
 
 def severity(settings: SeveritySettings) -> pl.Expr:
     bounds = {
-        "Critical": settings.critical,
-        "Warning": settings.warning,
-        "Moderate": settings.moderate,
-        "Healthy": 0,
+        name: getattr(settings, name.lower(), 0) for name in ("Critical", "Warning", "Moderate", "Healthy")
     }
     return pl.coalesce(
         pl.when(pl.col("imbalance") >= bound).then(pl.lit(name)) for name, bound in bounds.items()
@@ -66,25 +63,16 @@ def hourly(groups: pl.DataFrame, settings: SeveritySettings) -> pl.DataFrame:
     """The rows of `fleet_imbalance`, from a cluster's steps."""
 
     def over_capacity(gpus: pl.Expr) -> pl.Expr:
-        return (
-            pl.when(_allocatable > 0)
-            .then(gpus / _allocatable)
-            .when(_allocatable == 0)
-            .then((gpus > 0) * 1.0)
-            .clip(0, 1)
-        )
+        return pl.when(_allocatable == 0).then((gpus > 0) * 1.0).otherwise(gpus / _allocatable).clip(0, 1)
 
     terms = ("excess_demand", "efficiency_gap", "backlog", "wait")
-    missing = pl.concat_str(
-        [pl.when(pl.col(name).is_null()).then(pl.lit(name)) for name in terms],
-        separator=", ",
-        ignore_nulls=True,
-    )
+    absent = [pl.when(pl.col(name).is_null()).then(pl.lit(name)) for name in terms]
+    missing = pl.concat_str(absent, separator=", ", ignore_nulls=True)
     return (
         groups.group_by("nodegroup", time=pl.col("step").dt.truncate("1h"), maintain_order=True)
         .agg(
             *gpu_means(),
-            *(known_sum(name).alias(name) for name in ("admissions", "evictions", "preemptions")),
+            *known_sums("admissions", "evictions", "preemptions"),
             wait_seconds=_wait_seconds(),
             seconds=pl.col("seconds").sum(),
         )

@@ -1,6 +1,7 @@
 """The report's section on demand and capacity."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -10,7 +11,7 @@ from telemetry_assets.analyses.fleet.findings import pending_by, place
 from telemetry_assets.analyses.fleet.tables import Survey
 from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Stats, Text, filled_rows
-from telemetry_assets.analyses.shared.holding import known_sum, weighted_mean
+from telemetry_assets.analyses.shared.holding import known_sums, weighted_mean
 from telemetry_assets.words import amount, figure, percent
 
 _WORDS = {
@@ -20,36 +21,34 @@ _WORDS = {
     "balanced": "Balanced",
     "unknown": "Not known",
 }
+_QUEUE_HEADERS = {"cohort": "Cohort", "nodegroups": "Runs on", "quota_gpus": "Quota (GPUs)"}
+_QUEUE_HEADERS |= {"used_gpus": "Admitted (GPUs)", "borrowed_gpus": "Borrowed (GPUs)"}
+_QUEUE_HEADERS |= {"pending_gpus": "Pending (GPUs)"}
+_QUEUE_HEADERS |= {name: name.capitalize() for name in ("admissions", "evictions", "preemptions")}
+_WAIT_HEADERS = {
+    "priority_class": "Priority class",
+    "admissions": "Admitted",
+    "mean_wait_seconds": "Mean wait (min)",
+    "p90_wait_seconds": "90% within (min)",
+    "pending_workloads": "Still pending",
+    "longest_pending_seconds": "Oldest pending (min)",
+}
 _HEAT = [[0, "#EEF3F7"], [0.3, charts.ORANGE], [0.6, charts.VERMILION], [1, "#5C1F00"]]
 _MAX_CHARTS, _MAX_BARS, _MAX_HEAT_ROWS, _MAX_HEAT_COLUMNS, _MAX_POINTS = 8, 12, 30, 750, 400
 
 
 def _stats(nodegroups: pl.DataFrame, steps: pl.DataFrame) -> Stats:
-    figures = {}
+    labels = {"allocatable": "Allocatable GPUs", "used": "GPUs in use", "pending": "GPUs pending"}
     # Nodegroups come and go, so average over their cluster's time and not their own.
-    clusters = steps.group_by("trial", "cluster", "step", maintain_order=True).agg(
-        pl.col("seconds").max(), *(known_sum(name).alias(name) for name in ("allocatable", "used", "pending"))
+    sums = steps.group_by("trial", "cluster", "step", maintain_order=True).agg(
+        pl.max("seconds"), *known_sums(*labels)
     )
-    for name, label in (
-        ("allocatable", "Allocatable GPUs"),
-        ("used", "GPUs in use"),
-        ("pending", "GPUs pending"),
-    ):
-        means = (
-            clusters.group_by("trial", "cluster", maintain_order=True)
-            .agg(weighted_mean(name).alias(name))
-            .drop_nulls()
-        )
-        if means.height:
-            figures[label] = figure(float(means.group_by("cluster").agg(pl.col(name).mean())[name].sum()))
-    counts = Counter(nodegroups["diagnosis"])
+    means = sums.group_by("trial", "cluster").agg(weighted_mean(name).alias(name) for name in labels)
+    totals = means.group_by("cluster").agg(pl.mean(*labels)).select(known_sums(*labels)).row(0, named=True)
+    figures = {labels[name]: figure(total) for name, total in totals.items() if total is not None}
+    counts, total = Counter(nodegroups["diagnosis"]), nodegroups.height
     return Stats(
-        figures
-        | {
-            word: f"{counts[name]:,} of {nodegroups.height:,}"
-            for name, word in _WORDS.items()
-            if counts[name]
-        }
+        figures | {word: f"{counts[name]:,} of {total:,}" for name, word in _WORDS.items() if counts[name]}
     )
 
 
@@ -129,17 +128,11 @@ def _over_time(steps: pl.DataFrame, nodegroups: pl.DataFrame) -> list[Chart]:
 
 
 def _contributors(survey: Survey) -> Iterator[Chart]:
-    for name, frame in (
-        ("nodegroup", survey.nodegroups),
-        ("queue", survey.queues),
-        ("namespace", survey.namespaces),
-    ):
+    frames = {"nodegroup": survey.nodegroups, "queue": survey.queues, "namespace": survey.namespaces}
+    for name, frame in frames.items():
         ranked = pending_by(frame, name)
-        size, unit = (
-            ("pending_gpu_hours", "GPU-hours")
-            if ranked["pending_gpu_hours"].sum()
-            else ("pending_gpus", "GPUs")
-        )
+        timed = ranked["pending_gpu_hours"].sum()
+        size, unit = ("pending_gpu_hours", "GPU-hours") if timed else ("pending_gpus", "GPUs")
         if ranked.height > 1:
             plot = charts.bars(ranked.head(_MAX_BARS), "place", size, f"Pending ({unit})")
             share = ranked[size][0] / ranked[size].sum()
@@ -149,53 +142,22 @@ def _contributors(survey: Survey) -> Iterator[Chart]:
 
 
 def _tables(survey: Survey) -> Iterator[Block]:
-    headers = {"place": "Queue", "cohort": "Cohort", "nodegroups": "Runs on", "quota_gpus": "Quota (GPUs)"}
-    headers |= {
-        "used_gpus": "Admitted (GPUs)",
-        "borrowed_gpus": "Borrowed (GPUs)",
-        "pending_gpus": "Pending (GPUs)",
-    }
-    headers |= {"admissions": "Admissions", "evictions": "Evictions", "preemptions": "Preemptions"}
-    queues = survey.queues.with_columns(
-        place("queue"), pl.col("admissions", "evictions", "preemptions").round()
+    def by_queue(
+        title: str, frame: pl.DataFrame, size: pl.Expr, headers: dict[str, str], note: str = ""
+    ) -> Block:
+        frame = frame.with_columns(place("queue"), pl.col("^(admissions|evictions|preemptions)$").round())
+        frame = frame.sort(-size, "place", next(iter(headers)), nulls_last=True)
+        return filled_rows(title, frame, {"place": "Queue", **headers}, note)
+
+    yield by_queue(
+        "Queues", survey.queues, pl.col("pending_gpus"), _QUEUE_HEADERS, "GPUs are means over time."
     )
-    yield filled_rows(
-        "Queues",
-        queues.sort("pending_gpus", descending=True, nulls_last=True, maintain_order=True),
-        headers,
-        "GPUs are means over time.",
-    )
-    headers = {
-        "place": "Queue",
-        "priority_class": "Priority class",
-        "admissions": "Admitted",
-        "mean_wait_seconds": "Mean wait (min)",
-    }
-    headers |= {
-        "p90_wait_seconds": "90% within (min)",
-        "pending_workloads": "Still pending",
-        "longest_pending_seconds": "Oldest pending (min)",
-    }
-    waits = survey.waits.with_columns(
-        place("queue"), pl.col("^.*_seconds$") / 60, pl.col("admissions").round()
-    )
-    longest = waits.sort(
-        pl.max_horizontal("mean_wait_seconds", "longest_pending_seconds"),
-        "place",
-        "priority_class",
-        descending=[True, False, False],
-        nulls_last=True,
-    )
-    yield filled_rows(
-        "Waits",
-        longest,
-        headers,
-        "Waits are those of admitted workloads: a queue that admits nothing shows none.",
-    )
-    evictions = survey.evictions.with_columns(place("queue"), pl.col("evictions").round())
-    evictions = evictions.sort("evictions", "place", "reason", descending=[True, False, False])
-    yield filled_rows(
-        "Evictions", evictions, {"place": "Queue", "reason": "Reason", "evictions": "Workloads"}
+    waits = survey.waits.with_columns(pl.col("^.*_seconds$") / 60)
+    longest = pl.max_horizontal("mean_wait_seconds", "longest_pending_seconds")
+    note = "Waits are those of admitted workloads: a queue that admits nothing shows none."
+    yield by_queue("Waits", waits, longest, _WAIT_HEADERS, note)
+    yield by_queue(
+        "Evictions", survey.evictions, pl.col("evictions"), {"reason": "Reason", "evictions": "Workloads"}
     )
 
 
@@ -208,18 +170,10 @@ def section(survey: Survey) -> list[Block]:
         key = ("trial", "cluster", "nodegroup")
         return frame.join(nodegroups.select(*key, "place"), on=key, maintain_order="left")
 
-    headers = {
-        "place": "Nodegroup",
-        "word": "Diagnosis",
-        "confidence": "Confidence",
-        "imbalance": "Imbalance",
-        "severity": "Severity",
-        "evidence": "Evidence",
-    }
-    assumed = nodegroups.select(pl.col("assumptions").str.replace_all(r"\. ", ".\n").str.split("\n")).explode(
-        "assumptions"
-    )
-    assumptions = assumed["assumptions"].drop_nulls().unique(maintain_order=True).to_list()
+    headers = {"place": "Nodegroup", "word": "Diagnosis"}
+    headers |= {name: name.capitalize() for name in ("confidence", "imbalance", "severity", "evidence")}
+    assumed = " ".join(nodegroups["assumptions"].drop_nulls())
+    assumptions = list(dict.fromkeys(filter(None, re.split(r"(?<=\.) ", assumed))))
     more = " The table `fleet_diagnosis` has the rest." if len(assumptions) > _MAX_CHARTS else ""
     return [
         _stats(nodegroups, survey.steps),

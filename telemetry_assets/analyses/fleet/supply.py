@@ -8,7 +8,7 @@ import polars as pl
 from telemetry_assets.analyses.fleet.clusters import qualifier
 from telemetry_assets.analyses.fleet.inventory import Node
 from telemetry_assets.analyses.fleet.steps import STEP_SECONDS, step_totals, widened
-from telemetry_assets.analyses.shared.holding import known_sum, over_steps, weighted_mean
+from telemetry_assets.analyses.shared.holding import known_sum, known_sums, over_steps, weighted_mean
 from telemetry_assets.catalogue.gpu_models import (
     BOTTLENECKED_BELOW_PIF,
     BUSY_FROM_PERCENT,
@@ -35,6 +35,8 @@ _MAX_UNNAMED_SHARE = 0.2
 # An idle card draws up to about a fifth of its limit.
 _AWAKE_FROM_PIF = 0.3
 
+_NODES: dict[str, Any] = {"node": int, "name": str, "nodegroup": str, "slices": float, "units": float}
+_NODES |= {"entity": pl.List(pl.String), "shared": bool, "counted": bool}
 _COUNTS = ("held", "named", "unnamed", "idle_held", "working", "starved", "slowed")
 _MEANS = ("utilization_percent", "rfu_percent", "gap_percent", "tensor_percent", "starved_rfu_percent")
 
@@ -42,39 +44,22 @@ _MEANS = ("utilization_percent", "rfu_percent", "gap_percent", "tensor_percent",
 def with_scale(series: pl.DataFrame) -> pl.DataFrame:
     """Add the part of a card that one of each signal's units is. A signal that counts no GPUs has 1."""
     resources = series.select(qualifier("resource")).to_series()
-    return series.with_columns(
-        scale=pl.Series([cards_per_unit(name or "") or 1.0 for name in resources], dtype=pl.Float64)
-    )
+    scales = [cards_per_unit(name or "") or 1.0 for name in resources]
+    return series.with_columns(scale=pl.Series(scales, dtype=pl.Float64))
 
 
 def node_frame(nodes: Sequence[Node]) -> pl.DataFrame:
-    schema: dict[str, Any] = {
-        "node": pl.Int64,
-        "name": pl.String,
-        "nodegroup": pl.String,
-        "slices": pl.Float64,
-    }
-    schema |= {"units": pl.Float64, "entity": pl.List(pl.String), "shared": pl.Boolean, "counted": pl.Boolean}
     rows = [
-        (
-            number,
-            node.name,
-            node.nodegroup,
-            node.slices,
-            node.units,
-            node.gpus,
-            node.mig or node.slices > 1,
-            node.counted,
-        )
-        for number, node in enumerate(nodes)
+        vars(node) | {"node": n, "slices": node.slices, "entity": node.gpus, "shared": node.shared}
+        for n, node in enumerate(nodes)
     ]
-    return pl.DataFrame(rows, schema, orient="row")
+    return pl.DataFrame([[row[name] for name in _NODES] for row in rows], _NODES, orient="row")
 
 
 def card_readings(
     experiment: Experiment, series: pl.DataFrame, nodes: pl.DataFrame
 ) -> Iterator[pl.LazyFrame]:
-    """The cluster's rows of `gpu_efficiency` with their `card`, `node` and `nodegroup`, some whole nodes at a time."""
+    """The cluster's rows of `gpu_efficiency` with their `card`, `node` and `nodegroup`, in batches of whole nodes."""
     cards = nodes.select("node", "nodegroup", "entity").explode("entity").drop_nulls().with_row_index("card")
     own = series.filter(pl.col("kind") == "gpu").join(cards, on="entity").sort("host", "card")
     if own.is_empty():
@@ -140,16 +125,18 @@ def _card_steps(readings: pl.LazyFrame) -> pl.DataFrame:
 
 
 def node_steps(experiment: Experiment, series: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
-    """What the cards and kube-state-metrics say of each node, in the steps in which either speaks."""
+    """What the cards and kube-state-metrics say of each node, in the steps in which either has readings."""
     own = series.filter(pl.col("quantity").is_in(list(NODE_QUANTITIES))).join(
         nodes.filter(pl.col("units").is_not_null()).select("name", "node"), on="name"
     )
     totals = step_totals(experiment, with_scale(own), ("node", "quantity"))
-    told = widened(totals, ("node", "step"), NODE_QUANTITIES)
-    heard = totals.group_by("node", "step").agg(heard=pl.col("seconds").max())
+    reported = widened(totals, ("node", "step"), NODE_QUANTITIES)
+    covered = totals.group_by("node", "step").agg(covered=pl.col("seconds").max())
     seen = pl.concat(map(_card_steps, card_readings(experiment, series, nodes)))
-    both = seen.join(told.join(heard, on=["node", "step"]), on=["node", "step"], how="full", coalesce=True)
-    return both.with_columns(seconds=pl.max_horizontal("seconds", "heard")).drop("heard")
+    both = seen.join(
+        reported.join(covered, on=["node", "step"]), on=["node", "step"], how="full", coalesce=True
+    )
+    return both.with_columns(seconds=pl.max_horizontal("seconds", "covered")).drop("covered")
 
 
 def _presence(steps: pl.DataFrame, nodes: Sequence[Node], timeline: pl.Series) -> pl.DataFrame:
@@ -157,7 +144,7 @@ def _presence(steps: pl.DataFrame, nodes: Sequence[Node], timeline: pl.Series) -
     step, following = pl.col("step"), pl.col("step").shift(-1).over("node")
     brief = (following - step).dt.total_seconds() <= _BRIDGED_SECONDS
     until = pl.when(brief).then(following).otherwise(step + pl.duration(seconds=1))
-    heard = steps.sort("node", "step").select(
+    covered = steps.sort("node", "step").select(
         "node", step=pl.datetime_ranges(step, until, f"{STEP_SECONDS}s", closed="left")
     )
     has_series = steps.select(pl.coalesce("offered", "installed").count()).item()
@@ -168,7 +155,7 @@ def _presence(steps: pl.DataFrame, nodes: Sequence[Node], timeline: pl.Series) -
     # The last step always has them: a node made after the series' end still tells what the dump saw.
     exists = (pl.col("created") <= step).fill_null(True) | (step == timeline.max())
     dumped = since.join(timeline.to_frame("step"), how="cross").filter(exists).drop("created")
-    return pl.concat([heard.explode("step"), dumped]).unique()
+    return pl.concat([covered.explode("step"), dumped]).unique()
 
 
 def group_steps(steps: pl.DataFrame, nodes: Sequence[Node], timeline: pl.Series) -> pl.DataFrame:
@@ -176,13 +163,11 @@ def group_steps(steps: pl.DataFrame, nodes: Sequence[Node], timeline: pl.Series)
 
     `sure` counts the cards for which pod labels tell held from free.
     """
-    facts = node_frame(nodes).with_columns(
-        saved_closed=pl.Series(
-            [node.saved is not None and not node.saved.schedulable for node in nodes], dtype=pl.Boolean
-        )
-    )
+    unschedulable = [node.saved is not None and not node.saved.schedulable for node in nodes]
+    facts = node_frame(nodes).with_columns(saved_closed=pl.Series(unschedulable, dtype=pl.Boolean))
     unnamed, named = pl.col("unnamed").sum(), pl.col("named").sum()
-    trusted = (named > 0).over("nodegroup") & (unnamed <= _MAX_UNNAMED_SHARE * (named + unnamed)).over("node")
+    mostly_named = (unnamed <= _MAX_UNNAMED_SHARE * (named + unnamed)).over("node")
+    trusted = (named > 0).over("nodegroup") & mostly_named
 
     def nearest(value: pl.Expr) -> pl.Expr:
         return value.forward_fill().backward_fill().over("node")
@@ -191,9 +176,8 @@ def group_steps(steps: pl.DataFrame, nodes: Sequence[Node], timeline: pl.Series)
         nearest(pl.coalesce("offered", "installed")), "units", nearest(pl.col("cards")) * pl.col("slices")
     )
     # A dump says that a node was closed at its own moment. Over a longer time, that is taken for the last hour.
-    dump_closed = pl.col("saved_closed") & (
-        (timeline.max() - pl.col("step")).dt.total_seconds() < _BRIDGED_SECONDS
-    )
+    age = (timeline.max() - pl.col("step")).dt.total_seconds()
+    dump_closed = pl.col("saved_closed") & (age < _BRIDGED_SECONDS)
     closed = pl.max_horizontal("cordoned", 1 - pl.col("ready")).fill_null(dump_closed.cast(pl.Float64))
     held = pl.col("held") * pl.col("slices")
     rows = (
@@ -211,10 +195,7 @@ def group_steps(steps: pl.DataFrame, nodes: Sequence[Node], timeline: pl.Series)
         )
     )
     return rows.group_by("nodegroup", "step", maintain_order=True).agg(
-        *(
-            known_sum(name).alias(name)
-            for name in ("cards", "sure", "idle_held", "working", "starved", "slowed")
-        ),
+        *known_sums("cards", "sure", "idle_held", "working", "starved", "slowed"),
         *(weighted_mean(name, "cards").alias(name) for name in _MEANS),
         allocatable=known_sum(pl.col("allocatable").filter("counted")),
         seen=known_sum(pl.when(held.is_not_null()).then(pl.col("cards") * pl.col("slices"))),
@@ -229,14 +210,10 @@ def group_steps(steps: pl.DataFrame, nodes: Sequence[Node], timeline: pl.Series)
 
 def table_steps(experiment: Experiment, series: pl.DataFrame) -> pl.DataFrame:
     """nodegroup, step, `listed` and seconds, from a table of node pools."""
-    own = series.filter(pl.col("quantity").is_in(list(GROUP_QUANTITIES))).with_columns(
-        nodegroup="name", scale=1.0
-    )
-    totals = step_totals(experiment, own, ("nodegroup", "quantity"))
+    own = series.filter(pl.col("quantity").is_in(list(GROUP_QUANTITIES)))
+    totals = step_totals(experiment, own.with_columns(nodegroup="name", scale=1.0), ("nodegroup", "quantity"))
     first = totals.sort(pl.col("quantity") != "nodegroup_allocatable_gpus", maintain_order=True)
-    return first.unique(["nodegroup", "step"], keep="first").select(
-        "nodegroup", "step", "seconds", listed="value"
-    )
+    return first.unique(["nodegroup", "step"], keep="first").drop("quantity").rename({"value": "listed"})
 
 
 def slices_by_group(nodes: Sequence[Node]) -> dict[str, float]:

@@ -21,7 +21,7 @@ from telemetry_assets.analyses.fleet.inventory import Node, list_nodes
 from telemetry_assets.analyses.fleet.routes import FLAVORLESS, Route, Router
 from telemetry_assets.analyses.fleet.steps import within_data
 from telemetry_assets.analyses.fleet.tables import Survey
-from telemetry_assets.analyses.shared.holding import known_sum, weighted_mean
+from telemetry_assets.analyses.shared.holding import known_sum, known_sums, weighted_mean
 from telemetry_assets.catalogue.gpu_models import name_words
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.settings.fleet import FleetSettings
@@ -39,11 +39,8 @@ def _demand(
     """The queues' steps: from series where they count pending work, else from the dump."""
     steps = within_data(queues.series_steps(experiment, series), series)
     if not (steps["pending"].count() or steps["pending_workloads"].count()):
-        covered = (
-            seen.filter(pl.col("cards") > 0)
-            if seen["cards"].count()
-            else seen.filter(pl.col("step") == pl.col("step").max())
-        )
+        has_cards = pl.col("cards") > 0 if seen["cards"].count() else pl.col("step") == pl.max("step")
+        covered = seen.filter(has_cards)
         saved = workloads.dump_steps(requests, dump, covered["step"].unique().sort())
         steps = saved if saved.height else steps
     steps = pl.concat([queues.SCHEMA.to_frame(), steps], how="diagonal").sort("queue", "flavor", "step")
@@ -130,16 +127,14 @@ def _diagnoses(
 def _queue_rows(parts: pl.DataFrame, clock: pl.DataFrame) -> pl.DataFrame:
     means = {"quota_gpus": "nominal", "used_gpus": "used", "borrowed_gpus": "borrowed"}
     means |= {"pending_workloads": "pending_workloads", "pending_gpus": "pending"}
-    steps = parts.group_by("queue", "step", maintain_order=True).agg(
-        known_sum(name).alias(name) for name in (*means.values(), *_EVENTS)
-    )
+    steps = parts.group_by("queue", "step", maintain_order=True).agg(known_sums(*means.values(), *_EVENTS))
     timed = pl.col("seconds").sum() > 60
     totals = (
         steps.join(clock, on="step", maintain_order="left")
         .group_by("queue", maintain_order=True)
         .agg(
             *(weighted_mean(source).alias(name) for name, source in means.items()),
-            *(known_sum(name).alias(name) for name in _EVENTS),
+            *known_sums(*_EVENTS),
             pending_gpu_hours=pl.when(timed).then(
                 known_sum(pl.col("pending") * pl.col("seconds")) / scores.HOUR_SECONDS
             ),

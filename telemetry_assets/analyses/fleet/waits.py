@@ -76,15 +76,9 @@ def by_priority(counters: pl.DataFrame, requests: pl.DataFrame, dump: Dump) -> p
 
 def evictions(counters: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:
     """queue, reason and evictions. A dump shows only the workloads that have not been admitted again."""
-    counted = (
-        counters.filter(pl.col("quantity") == _EVICTIONS)
-        .group_by("queue", "reason")
-        .agg(pl.col("amount").sum())
-    )
+    counted = counters.filter(quantity=_EVICTIONS).group_by("queue", "reason").agg(pl.sum("amount"))
     saved = (
-        requests.drop_nulls("eviction")
-        .group_by("queue", reason="eviction")
-        .agg(amount=pl.col("workloads").sum())
+        requests.drop_nulls("eviction").group_by("queue", reason="eviction").agg(amount=pl.sum("workloads"))
     )
     return (counted if counted.height else saved).filter(pl.col("amount") > 0).rename({"amount": "evictions"})
 
@@ -95,20 +89,12 @@ def pending_by_namespace(
     """queue, namespace and its `share` of the queue's pending work, over time or else in the dump."""
     own = series.filter(pl.col("quantity").str.ends_with("queue_pending_workloads")).drop_nulls("namespace")
     if own["source"].str.starts_with("kueue_").all():
-        totals = step_totals(experiment, own, ("queue", "namespace"))
-        sizes = totals.group_by("queue", "namespace", maintain_order=True).agg(
-            size=(pl.col("value") * pl.col("seconds")).sum()
-        )
+        rows, size = step_totals(experiment, own, ("queue", "namespace")), pl.col("value") * pl.col("seconds")
     else:
         # A flat table's rows share their times, and a namespace has none while it has no work.
-        sizes = own.group_by("queue", "namespace", maintain_order=True).agg(
-            size=(pl.col("mean") * pl.col("samples")).sum()
-        )
-    if sizes.is_empty():
-        sizes = (
-            requests.filter(IS_PENDING)
-            .group_by("queue", "namespace", maintain_order=True)
-            .agg(size=pl.col("units").sum())
-        )
+        rows, size = own, pl.col("mean") * pl.col("samples")
+    if rows.is_empty():
+        rows, size = requests.filter(IS_PENDING), pl.col("units")
+    sizes = rows.group_by("queue", "namespace", maintain_order=True).agg(size=size.sum())
     sizes = sizes.filter(pl.col("size") > 0)
     return sizes.select("queue", "namespace", share=pl.col("size") / pl.col("size").sum().over("queue"))

@@ -1,4 +1,4 @@
-"""Demand as saved Workloads and ClusterQueues tell it, for a cluster that has no Kueue series."""
+"""Demand as saved Workloads and ClusterQueues record it, for a cluster that has no Kueue series."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -35,11 +35,8 @@ def _flavors(request: Request, queue: str, dump: Dump) -> list[str]:
     """Its flavor; else those of its queue that its resource and node selector allow; `""` for all of them."""
     if request.flavor:
         return [request.flavor]
-    quotas = (
-        [quota for quota in dump.queues[queue].quotas if cards_per_unit(quota.resource)]
-        if queue in dump.queues
-        else []
-    )
+    saved = dump.queues[queue].quotas if queue in dump.queues else ()
+    quotas = [quota for quota in saved if cards_per_unit(quota.resource)]
     selector = fold_keys(request.node_selector)
 
     def allowed(flavor: str) -> bool:
@@ -55,21 +52,14 @@ def _flavors(request: Request, queue: str, dump: Dump) -> list[str]:
 def _rows(workload: Workload, dump: Dump) -> Iterator[dict[str, Any]]:
     queue = dump.queue_of(workload)
     common = {"queue": queue, "namespace": workload.namespace or UNKNOWN, "eviction": workload.eviction}
+    common["priority_class"] = workload.priority_class or UNKNOWN
     times = {"queued": workload.queued, "admitted": workload.admitted, "finished": workload.finished}
     for request in workload.requests:
         flavors = _flavors(request, queue, dump)
         for flavor in flavors:
             units = request.units * (cards_per_unit(request.resource) or 1) / len(flavors)
             part = 1 / len(workload.requests) / len(flavors)
-            priority = workload.priority_class or UNKNOWN
-            yield {
-                **common,
-                **times,
-                "flavor": flavor,
-                "units": units,
-                "workloads": part,
-                "priority_class": priority,
-            }
+            yield common | times | {"flavor": flavor, "units": units, "workloads": part}
 
 
 def requests(dump: Dump) -> pl.DataFrame:
@@ -84,12 +74,12 @@ def _step_of(moment: datetime) -> datetime:
     return moment - timedelta(seconds=moment.timestamp() % STEP_SECONDS)
 
 
-def _age(rows_end: pl.Expr) -> pl.Expr:
-    return (rows_end - pl.col("queued")).dt.total_seconds().cast(pl.Float64)
+def _age(until: pl.Expr) -> pl.Expr:
+    return (until - pl.col("queued")).dt.total_seconds().cast(pl.Float64)
 
 
 def _history(rows: pl.DataFrame, dump: Dump, steps: pl.Series) -> pl.DataFrame:
-    """Replay the workloads over those `steps` that they can speak for.
+    """Replay the workloads over those `steps` for which they are complete.
 
     Finished workloads are often deleted, so the past is known only back to the oldest one that still
     waits or the first that is seen to finish.
@@ -105,48 +95,26 @@ def _history(rows: pl.DataFrame, dump: Dump, steps: pl.Series) -> pl.DataFrame:
         return pl.DataFrame()
 
     def during(start: str, *stops: str) -> pl.DataFrame:
-        first, last = (
-            pl.max_horizontal(start, pl.lit(steps[0])),
-            pl.min_horizontal(*stops, pl.lit(steps[-1] + _STEP)),
-        )
+        first = pl.max_horizontal(start, pl.lit(steps[0]))
+        last = pl.min_horizontal(*stops, pl.lit(steps[-1] + _STEP))
         spans = rows.drop_nulls(start).with_columns(time=first, seconds=(last - first).dt.total_seconds())
-        cut = over_steps(
-            spans.filter(pl.col("seconds") > 0).lazy(),
-            STEP_SECONDS,
-            ("queue", "flavor", "units", "workloads", "queued"),
-        )
-        return cut.collect(engine="in-memory").with_columns(
-            pl.col("units", "workloads") * pl.col("seconds") / STEP_SECONDS
-        )
+        columns = ("queue", "flavor", "units", "workloads", "queued")
+        cut = over_steps(spans.filter(pl.col("seconds") > 0).lazy(), STEP_SECONDS, columns)
+        weighted = pl.col("units", "workloads") * pl.col("seconds") / STEP_SECONDS
+        return cut.with_columns(weighted).collect(engine="in-memory")
 
-    waiting = (
-        during("queued", "admitted", "finished")
-        .group_by(_KEY)
-        .agg(
-            pending=pl.col("units").sum(),
-            pending_workloads=pl.col("workloads").sum(),
-            wait=weighted_mean(
-                _age(pl.col("step") + pl.duration(seconds=pl.col("seconds").cast(pl.Int64))), "workloads"
-            ),
-        )
+    wait = weighted_mean(
+        _age(pl.col("step") + pl.duration(seconds=pl.col("seconds").cast(pl.Int64))), "workloads"
     )
+    queued = during("queued", "admitted", "finished").group_by(_KEY)
+    waiting = queued.agg(pending=pl.sum("units"), pending_workloads=pl.sum("workloads"), wait=wait)
     running = during("admitted", "finished").group_by(_KEY).agg(used=pl.col("units").sum())
+    queues = pl.DataFrame({"queue": list(dump.queues)}, {"queue": pl.String}).with_columns(flavor=pl.lit(""))
     every = (
-        pl.concat([rows.select("queue", "flavor"), _queues(dump)])
-        .unique()
-        .join(steps.to_frame("step"), how="cross")
+        pl.concat([rows.select("queue", "flavor"), queues]).unique().join(steps.to_frame("step"), how="cross")
     )
-    return (
-        every.join(waiting, on=_KEY, how="left")
-        .join(running, on=_KEY, how="left")
-        .with_columns(
-            pl.col("pending", "pending_workloads", "used", "wait").fill_null(0), seconds=float(STEP_SECONDS)
-        )
-    )
-
-
-def _queues(dump: Dump) -> pl.DataFrame:
-    return pl.DataFrame({"queue": list(dump.queues)}, {"queue": pl.String}).with_columns(flavor=pl.lit(""))
+    every = every.join(waiting, on=_KEY, how="left").join(running, on=_KEY, how="left")
+    return every.with_columns(pl.exclude(_KEY).fill_null(0), seconds=float(STEP_SECONDS))
 
 
 def _statuses(dump: Dump, listed: pl.DataFrame) -> list[dict[str, Any]]:

@@ -53,6 +53,7 @@ def _periods(panel: Panel) -> Iterator[dict[str, Any]]:
     for (first, last), totals, readings in zip(pairwise(edges), sums, counts, strict=True):
         means = {name: total / n for name, total, n in zip(panel.signals, totals, readings, strict=True) if n}
         regime, decider = label(means)
+        traffic = [means[name] for name in ("received", "sent") if name in means]
         yield means | {
             "trial": panel.trial,
             "entity": panel.host,
@@ -61,9 +62,7 @@ def _periods(panel: Panel) -> Iterator[dict[str, Any]]:
             "seconds": (last - first) * panel.step / SECOND,
             "regime": regime,
             "evidence": evidence(means, decider),
-            "network_bytes_per_second": max(
-                (means[name] for name in ("received", "sent") if name in means), default=None
-            ),
+            "network_bytes_per_second": max(traffic, default=None),
         }
 
 

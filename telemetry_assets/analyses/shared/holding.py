@@ -57,6 +57,10 @@ def weighted_mean(value: pl.Expr | str, weight: str = "seconds") -> pl.Expr:
     return pl.when(total > 0).then((value * pl.col(weight)).sum() / total)
 
 
+def known_sums(*columns: str) -> list[pl.Expr]:
+    return [known_sum(name).alias(name) for name in columns]
+
+
 def known_sum(value: pl.Expr | str) -> pl.Expr:
     """The sum of the values that are present; null, not zero, where none is."""
     value = pl.col(value) if isinstance(value, str) else value

@@ -41,17 +41,11 @@ class Correlations:
     def add(self, matrix: np.ndarray) -> None:
         """`matrix` has one row per metric, with NaN for a missing value."""
         values = matrix - self._centres
-        missing = np.isnan(values)
-        if missing.any():
-            values[missing] = 0
-            present = (~missing).astype(float)
-            self.counts += present @ present.T
-            self._sums += values @ present.T
-            self._squares += values**2 @ present.T
-        else:
-            self.counts += values.shape[1]
-            self._sums += values.sum(axis=1)[:, None]
-            self._squares += np.einsum("ij,ij->i", values, values)[:, None]
+        present = (~np.isnan(values)).astype(float)
+        values[present == 0] = 0
+        self.counts += present @ present.T
+        self._sums += values @ present.T
+        self._squares += values**2 @ present.T
         self._products += values @ values.T
 
     def pearson(self) -> np.ndarray:

@@ -165,6 +165,7 @@ def test_kepler_gives_its_published_coefficients_and_error():
     assert model["mae_watts"] <= 1.1 * 4.66 and model["baseline_mae_watts"] == pytest.approx(48.17, abs=0.01)
 
 
+@pytest.mark.slow
 def test_emmy_gives_its_published_coefficients_and_error():
     result = support.analyse(support.public("emmy"), "drivers")
     for metric, expected in {"mem_bw": (1384, 0.9201, 0.6279), "cpu_load": (1384, 0.4489, 0.3896)}.items():

@@ -51,6 +51,7 @@ def test_rows_of_one_queue_add_up_within_their_cluster(tmp_path):
         ("io_bottleneck", 93.411, 49.400, {"Bottlenecked": 4316, "Inefficient": 53, "Moderate": 47}),
     ],
 )
+@pytest.mark.slow
 def test_public_tables(name, utilization, rfu, classes):
     result = support.analyse(support.public("fleet-tables") / name, "fleet")
     readings = result.table("gpu_efficiency")
