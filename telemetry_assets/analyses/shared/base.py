@@ -1,7 +1,7 @@
 """What an analysis is: a question, the tables that answer it, and a function."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Generic, Literal, TypeVar
 
 import msgspec
@@ -153,21 +153,3 @@ class Analysis(Generic[Work]):
         return Result(
             list(map(linked, findings)), list(found.measures), list(found.checks), blocks, reason=found.limits
         )
-
-
-@dataclass
-class Whole:
-    """All that an analysis gives, from one function."""
-
-    tables: Outputs = field(default_factory=dict)
-    findings: Sequence[Finding] = ()
-    measures: Sequence[Measure] = ()
-    blocks: Sequence[Block] = ()
-    checks: Sequence[CheckResult] = ()
-    limits: str | None = None
-
-    def limited(self, limit: str | None) -> "Whole":
-        return replace(self, limits=" ".join(filter(None, (self.limits, limit))) or None)
-
-    def conclusions(self) -> Conclusions:
-        return Conclusions(self.findings, self.measures, self.checks, self.limits)

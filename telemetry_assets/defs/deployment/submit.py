@@ -16,7 +16,7 @@ from telemetry_assets.storage.home import Home
 
 _POLL_SECONDS = 0.5
 # A run that is killed for its memory would be killed again.
-_MOST_TRIES = 3
+_MAX_TRIES = 3
 # A worker imports this module in its own Python, so the path of ours is left out.
 _CODE = RepositoryPythonOrigin("python", ModuleCodePointer("telemetry_assets.definitions", "defs", None))
 
@@ -30,7 +30,7 @@ def run_on_worker(
     progress: Callable[[str], None],
 ) -> dg.DagsterRun:
     """Return the finished run. One whose worker is lost is sent again."""
-    for _ in range(_MOST_TRIES):
+    for _ in range(_MAX_TRIES):
         origin = JobPythonOrigin(job.name, _CODE)
         run = instance.create_run_for_job(job, tags=tags | {PARTITION_TAG: name}, job_code_origin=origin)
         instance.report_dagster_event(
@@ -46,7 +46,7 @@ def run_on_worker(
             return run
         progress(f"waiting for a new try, since the worker {run.tags[WORKER_TAG]} was lost")
     raise TelemetryError(
-        f"{name} lost its worker {_MOST_TRIES} times. See whether the workers run out of memory."
+        f"{name} lost its worker {_MAX_TRIES} times. See whether the workers run out of memory."
     )
 
 
