@@ -57,21 +57,24 @@ def test_a_file_in_an_archive(sample, archive):
     assert_same(read(ARCHIVES[archive](name, text.encode()), archive, **SETTINGS), sample)
 
 
+def stored_signals(path):
+    signals = support.load(path, {"timezone": "UTC"}).table("signals")
+    return sorted(signals.drop("series", "experiment", strict=False).rows())
+
+
+@pytest.fixture(scope="module")
+def clean_signals(tmp_path_factory):
+    _, name, text = TABLES["wide"]
+    (path := tmp_path_factory.mktemp("clean") / name).write_text(text, encoding="utf-8")
+    return stored_signals(path)
+
+
 @pytest.mark.parametrize(
     "form", ["thousands points", "header in capitals", "workbook", "JSON Lines", "Parquet"]
 )
-def test_the_stored_signals_are_the_same(tmp_path, form):
+def test_the_stored_signals_are_the_same(tmp_path, clean_signals, form):
     _, name, text = TABLES["wide"]
-    saved = TABLE_FORMS[form](rows_of(text))
-    (tmp_path / name).write_text(text, encoding="utf-8")
-    (tmp_path / "saved.zip").write_bytes(
-        zipped({name: saved, "README.md": "Hello", ".DS_Store": b"\0\0\0\1Bud1"})
-    )
-    first, second = (
-        support.load(tmp_path / file, {"timezone": "UTC"})
-        .table("signals")
-        .drop("series", "experiment", strict=False)
-        for file in (name, "saved.zip")
-    )
-    assert first.height == 17
-    assert sorted(first.rows()) == sorted(second.rows())
+    members = {name: TABLE_FORMS[form](rows_of(text)), "README.md": "Hello", ".DS_Store": b"\0\0\0\1Bud1"}
+    (tmp_path / "saved.zip").write_bytes(zipped(members))
+    assert len(clean_signals) == 17
+    assert stored_signals(tmp_path / "saved.zip") == clean_signals

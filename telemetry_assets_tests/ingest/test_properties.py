@@ -65,7 +65,7 @@ def damaged_log(draw, template):
     return lines, kinds
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 @pytest.mark.parametrize(
     ("header", "template"),
     [
@@ -112,6 +112,7 @@ def saved_forms(sample):
     return name, [form.encode() if isinstance(form, str) else form for form in forms]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", TABLES | TEXTS)
 def test_a_mutated_file_gives_sound_frames_or_a_cause(sample):
     draw = random.Random(sample)

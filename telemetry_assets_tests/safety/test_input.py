@@ -9,6 +9,9 @@ import pytest
 
 import telemetry_assets
 
+# Each test runs every analysis, most of them twice.
+pytestmark = pytest.mark.slow
+
 START = 1_740_960_000
 
 
@@ -42,7 +45,7 @@ def warning(home, name):
 
 def stored_tables(home):
     paths = home.root.glob("warehouse/*/site/*.parquet")
-    return {path: path.read_bytes() for path in paths if path.parts[-3] != "checks"}
+    return {path: path.read_bytes() for path in paths if path.parts[-3] not in ("checks", "ingest_result")}
 
 
 @pytest.fixture
@@ -67,7 +70,7 @@ def test_scrapes_that_were_copied_before_their_first_run_are_refused(call, site)
 def test_scrapes_whose_times_only_the_tables_hold_are_not_replaced(call, home, site):
     call("run", write(scrapes(site, 60), {"a.csv": power("a")}))
     before = stored_tables(home)
-    next(home.root.rglob("scrape_times.json")).write_text("{")
+    next(home.root.glob("warehouse/ingest_result/site/*")).write_text("{")
     assert call("run", scrapes(site, 0.001))[0] == 1
     assert stored_tables(home) == before
 

@@ -40,7 +40,8 @@ def whole_values(text: str, limit: int, in_array: bool = False) -> tuple[list[An
     """
     end = max(text.rfind("]"), text.rfind("}")) + 1
     rest = "" if text[end:].strip(" \t\r\n\0\x1a`%") else None
-    text, values, position = text[:end], [], 0
+    text, position = text[:end], 0
+    values: list[Any] = []
     while (between := _BETWEEN.match(text, position)) and (start := between.end()) < end:
         if in_array and text[start] == "]":
             break

@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 from xopen import xopen
 
@@ -129,7 +129,7 @@ def _opened(document: Document, budget: Budget, depth: int) -> Iterator[Document
 
 
 def _opener(start: bytes) -> Callable[[Document, Budget], Iterator[Document | Left]] | None:
-    openers = {
+    openers: dict[bytes, Callable[[Document, Budget], Iterator[Document | Left]]] = {
         rb"PK\x03\x04|PK\x05\x06": _from_zip,
         rb"(?s).{257}ustar[\0 ]": _from_tar,
         rb"\x1f\x8b": partial(_decompressed, "gz"),
@@ -145,8 +145,9 @@ def _decompressed(method: Any, document: Document, budget: Budget) -> Iterator[D
         # The ratio also applies to the part read so far, which refuses a large file at its start.
         so_far = Budget(document.settings, 0)
         with xopen(document.stream, "rb", threads=0, format=method) as content:
+            read = cast(io.BufferedIOBase, content).read1
             # The read that meets a cut returns nothing, so each is small next to what came before.
-            while block := content.read1(min(64 + so_far.unpacked_bytes // 64, _BLOCK_BYTES)):
+            while block := read(min(64 + so_far.unpacked_bytes // 64, _BLOCK_BYTES)):
                 so_far.packed_bytes = document.stream.tell()
                 so_far.spend(len(block))
                 yield block

@@ -192,8 +192,8 @@ def _decimal_mark(
         return mark
     if shown := _shown_marks(parts):
         return document.decided.column_marks.setdefault(column, max(".,", key=shown.__getitem__))
-    if mark := document.decided.column_marks.get(column):
-        return mark
+    if earlier := document.decided.column_marks.get(column):
+        return earlier
     unclear = parts.filter("point", "comma", pl.col("digits").str.contains("[.,]"))["cell"]
     commas = unclear.filter(unclear.str.contains(",", literal=True))
     if unclear.is_empty() or (commas.is_empty() and (marks is None or document.worksheet)):
