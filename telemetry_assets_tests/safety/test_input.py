@@ -45,7 +45,7 @@ def warning(home, name):
 
 def stored_tables(home):
     paths = home.root.glob("warehouse/*/site/*.parquet")
-    return {path: path.read_bytes() for path in paths if path.parts[-3] not in ("checks", "ingest_result")}
+    return {path: path.read_bytes() for path in paths if path.parts[-3] != "checks"}
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_scrapes_that_were_copied_before_their_first_run_are_refused(call, site)
 def test_scrapes_whose_times_only_the_tables_hold_are_not_replaced(call, home, site):
     call("run", write(scrapes(site, 60), {"a.csv": power("a")}))
     before = stored_tables(home)
-    next(home.root.glob("warehouse/ingest_result/site/*")).write_text("{")
+    next(home.root.rglob("ingest_result.json")).write_text("{")
     assert call("run", scrapes(site, 0.001))[0] == 1
     assert stored_tables(home) == before
 
