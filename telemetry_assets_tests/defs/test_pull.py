@@ -7,7 +7,8 @@ import dagster as dg
 import pytest
 
 from telemetry_assets.defs.deployment.instance import open_instance
-from telemetry_assets.defs.project import JOB, build_definitions
+from telemetry_assets.defs.jobs import JOB
+from telemetry_assets.defs.project import build_definitions
 from telemetry_assets.defs.pull import definitions
 from telemetry_assets.prometheus import client, landing
 from telemetry_assets.storage.home import Home

@@ -78,6 +78,7 @@ def test_any_log_gives_tables_that_add_up(seed):
     inputs = {"entities": tables.ENTITIES.empty(), "trials": tables.TRIALS.from_rows([{"seconds": 1.0}])}
     inputs["spans"], inputs["records"] = random_log(random, trials, hosts)
     inputs["signal_series"], inputs["signals"] = random_readings(random, trials, hosts)
+    inputs["aligned_grid"] = inputs["signals"].with_columns(samples=1, filled=False)
     stored = {}
     for analysis in (render.ANALYSIS, profile.ANALYSIS):
         work = analysis.compute(Experiment("odd", Settings(), {}).with_tables(inputs))
