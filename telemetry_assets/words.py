@@ -54,7 +54,7 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def listing(items: Sequence[str], most: int = 3) -> str:
+def listing(items: Sequence[str], most: int = 3, joint: str = "and") -> str:
     """`a, b and c`, or `a, b, c and 4 more`."""
     shown = [*items[:most], *([f"{len(items) - most:,} more"] if len(items) > most else [])]
-    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+    return f" {joint} ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))

@@ -63,8 +63,13 @@ def main(
                 ours = Path(inputs.registration(home, name).path or "").parts[-2:] == ("examples", example)
                 with claimed(home, _example(home, example, ours), name, {}, replace=ours):
                     run(name)
-                finding = records.read(home, name).summary["top_finding"]
-                print(f"{name}\n{wrapped(finding['message'] if finding else 'Nothing to act on.', '  ')}")
+                summary = records.read(home, name).summary
+                finding = summary["top_finding"]
+                print(
+                    f"{name}\n{wrapped(finding['message'] if finding else summary['without_findings'], '  ')}"
+                )
+                if not finding and summary["key_figure"]:
+                    print(wrapped(summary["key_figure"], "  Key figure: "))
                 print(f"  {home.report(name)}", flush=True)
     print(f"\nAll reports: {home.overview}")
     return 0 if no_ui else ui.main(home, port, host)

@@ -31,14 +31,15 @@ def wrapped(text: str, lead: str = "") -> str:
 
 def print_results(home: Home, name: str) -> int:
     """Print what the report's first screen says. Return the number of checks that warn."""
-    from telemetry_assets.report.headline import TOP_FINDINGS, headline
+    from telemetry_assets.report.headline import TOP_FIGURES, TOP_FINDINGS, findings_and_figures, headline
+    from telemetry_assets.storage import records
     from telemetry_assets.storage.tables import open_experiment
 
     experiment = open_experiment(home, name)
     failed = [check for check in experiment.table("checks").to_dicts() if not check["passed"]]
     for check in failed:
         warn(f"{check['name']}: {check['detail']}")
-    opening, findings = headline(experiment), experiment.table("findings").to_dicts()
+    opening, (findings, figures) = headline(experiment), findings_and_figures(experiment)
     ran = experiment.table("coverage").filter("ran")["analysis"]
     print(wrapped(f"{name}{' (simulated data)' if opening.simulated else ''}: {opening.scope}"))
     print(wrapped(f"Analysed: {', '.join(ran) or 'nothing'}. {opening.verdict}"), end="\n\n")
@@ -46,9 +47,14 @@ def print_results(home: Home, name: str) -> int:
         print(wrapped(f"[{finding['severity']}] {finding['message']}", f"{finding['rank']}. "))
         print(wrapped(finding["advice"], "   -> "))
     if not findings:
-        print("The analyses found nothing to act on.")
-    more = f"{words.count(len(findings) - TOP_FINDINGS, 'more finding')} in the report.\n"
-    print(f"\n{more if len(findings) > TOP_FINDINGS else ''}Report: {home.report(name)}")
+        print(wrapped(records.read(home, name).summary["without_findings"]))
+    if len(findings) > TOP_FINDINGS:
+        print(f"\n{words.count(len(findings) - TOP_FINDINGS, 'more finding')} in the report.")
+    if figures:
+        print("\nKey figures")
+    for figure in figures[:TOP_FIGURES]:
+        print(wrapped(figure["message"], " - "))
+    print(f"\nReport: {home.report(name)}")
     return len(failed)
 
 

@@ -8,6 +8,7 @@ import dagster as dg
 import polars as pl
 
 from telemetry_assets.analyses.shared.base import Result
+from telemetry_assets.report.headline import findings_and_figures
 from telemetry_assets.schemas.table import EXPERIMENT, Column, Table
 from telemetry_assets.storage.experiment import Experiment
 
@@ -71,13 +72,15 @@ def headline_metadata(measures: pl.DataFrame) -> dict[str, Any]:
 
 
 def result_metadata(result: Result) -> dict[str, Any]:
-    return {"findings": len(result.findings)} | ({"left out": result.reason} if result.reason else {})
+    return {"findings": sum(not finding.key_figure for finding in result.findings)} | (
+        {"left out": result.reason} if result.reason else {}
+    )
 
 
 def report_metadata(experiment: Experiment, url: str) -> dict[str, Any]:
-    findings = experiment.table("findings")["message"]
+    findings, _ = findings_and_figures(experiment)
     return {
         "report": dg.MetadataValue.url(url),
         "findings": len(findings),
-        "top finding": findings[0] if len(findings) else "Nothing to act on.",
+        "top finding": findings[0]["message"] if findings else "No findings.",
     }

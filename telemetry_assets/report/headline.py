@@ -1,7 +1,8 @@
 """The few lines that open a report, which the terminal prints too."""
 
+from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -11,7 +12,9 @@ from telemetry_assets.schemas.table import NOMINAL_START
 from telemetry_assets.signals.completeness import missing_input
 from telemetry_assets.storage.experiment import Experiment
 
-TOP_FINDINGS = 4
+TOP_FINDINGS, TOP_FIGURES = 4, 3
+
+Row = dict[str, Any]
 
 _NOUNS = {
     "node": "host",
@@ -33,6 +36,32 @@ class Headline(NamedTuple):
     trust: str
     verdict: str
     simulated: bool
+
+
+def findings_and_figures(experiment: Experiment) -> tuple[list[Row], list[Row]]:
+    """The rows of `findings` in order of rank: those to act on, and the key figures."""
+    rows = experiment.table("findings").to_dicts()
+    return [row for row in rows if not row.get("key_figure")], [row for row in rows if row.get("key_figure")]
+
+
+def _failed_checks(experiment: Experiment) -> list[str]:
+    return experiment.table("checks").filter(~pl.col("passed"))["name"].to_list()
+
+
+def without_findings(experiment: Experiment, examined: Sequence[str]) -> str:
+    """What stands in for an empty list of findings. It gives the all-clear only for faults that were looked for."""
+    if not examined:
+        return (
+            "No analysis could look for faults in this data, so it says nothing about the system's health. "
+            "The report lists what each one needs."
+        )
+    faults = words.listing(list(dict.fromkeys(examined)), most=len(examined), joint="or")
+    if serious := [name.replace("_", " ") for name in _failed_checks(experiment) if name not in _HARMLESS]:
+        return (
+            f"The data that could be used shows no sign of {faults}. Read the failed checks before you rely on "
+            f"that: {words.listing(serious, most=4)}."
+        )
+    return f"Nothing to act on: there is no sign of {faults}."
 
 
 def _scope(experiment: Experiment) -> str:
@@ -57,7 +86,7 @@ def _scope(experiment: Experiment) -> str:
 
 def headline(experiment: Experiment) -> Headline:
     checks, files = experiment.table("checks"), experiment.table("files")
-    failed = checks.filter(~pl.col("passed"))["name"].to_list()
+    failed = _failed_checks(experiment)
     serious = [name for name in failed if name not in _HARMLESS]
     records = words.count(int(files["stored"].sum()), "record")
     tally = f"{checks.height - len(failed)} of {checks.height} checks pass on {records}."

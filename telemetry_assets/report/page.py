@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Rows, rows
-from telemetry_assets.report.headline import TOP_FINDINGS, headline
+from telemetry_assets.report.headline import TOP_FINDINGS, findings_and_figures, headline
 from telemetry_assets.report.html import render
 from telemetry_assets.storage.experiment import Experiment
 
@@ -65,13 +65,13 @@ def _input_tables(experiment: Experiment) -> list[Rows]:
     return [rows("Files", files, _FILE_COLUMNS), shown]
 
 
-def report_page(experiment: Experiment, sections: Sequence[Section]) -> str:
+def report_page(experiment: Experiment, sections: Sequence[Section], without_findings: str) -> str:
     checks = [
         row | {"offenders": json.loads(row["offenders"])} for row in experiment.table("checks").to_dicts()
     ]
-    findings = experiment.table("findings").to_dicts()
+    findings, figures = findings_and_figures(experiment)
     # What an experiment is about comes before the analyses that any data gets.
-    foremost = findings[0]["analysis"] if findings else None
+    foremost = next((row["analysis"] for row in (*findings, *figures)), None)
     shown = sorted((s for s in sections if s.ran and s.blocks), key=lambda section: section.name != foremost)
     return render(
         "report.html",
@@ -80,6 +80,8 @@ def report_page(experiment: Experiment, sections: Sequence[Section]) -> str:
         most=_MAX_FINDINGS,
         headline=headline(experiment),
         findings=findings,
+        figures=figures,
+        without_findings=without_findings,
         anchors={f"{s.name}-{block.id}" for s in shown for block in s.blocks if isinstance(block, Chart)},
         titles={section.name: section.title for section in sections},
         failed=[check for check in checks if not check["passed"]],

@@ -7,6 +7,7 @@ import polars as pl
 
 from telemetry_assets.analyses.shared.base import Analysis, Result
 from telemetry_assets.report.banner import with_banner
+from telemetry_assets.report.headline import findings_and_figures, without_findings
 from telemetry_assets.report.overview import overview_page
 from telemetry_assets.report.page import Section, report_page
 from telemetry_assets.storage import files, freshness
@@ -28,22 +29,28 @@ READS = (
 Results = Sequence[tuple[Analysis[Any], Result]]
 
 
+def _without_findings(experiment: Experiment, results: Results) -> str:
+    return without_findings(experiment, [fault for _, result in results for fault in result.examined])
+
+
 def report_html(experiment: Experiment, results: Results, banner: str | None) -> bytes:
     sections = [Section(a.name, a.title, a.question, r.ran, r.reason, r.blocks) for a, r in results]
-    return with_banner(report_page(experiment, sections).encode(errors="replace"), banner)
+    page = report_page(experiment, sections, _without_findings(experiment, results))
+    return with_banner(page.encode(errors="replace"), banner)
 
 
 def key_facts(experiment: Experiment, results: Results) -> dict[str, Any]:
     """What `telemetry list` and the overview need, so that they open no table."""
     checks, trials = experiment.table("checks"), experiment.table("trials")
     headline = experiment.table("measures").filter((pl.col("subject") == "") & pl.col("value").is_not_null())
+    findings, figures = findings_and_figures(experiment)
     return {
         "checks": checks.height,
         "warnings": checks.filter(~pl.col("passed"))["name"].to_list(),
         "ran": [analysis.name for analysis, result in results if result.ran],
-        "top_finding": next(
-            iter(experiment.table("findings").select("severity", "message").to_dicts()), None
-        ),
+        "top_finding": {key: findings[0][key] for key in ("severity", "message")} if findings else None,
+        "key_figure": figures[0]["message"] if figures else None,
+        "without_findings": _without_findings(experiment, results),
         "start": trials["start"].min(),
         "stop": trials["stop"].max(),
         "simulated": experiment.simulated,

@@ -1,5 +1,6 @@
 """Gather what the steps found into `findings`, `coverage`, `measures` and `checks`."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,6 +18,13 @@ from telemetry_assets.signals import completeness
 from telemetry_assets.storage.experiment import Experiment
 
 _SEVERITIES = ("critical", "warning", "info")
+_WHOLES = {
+    "kWh": "the metered energy",
+    "host-hours": "all host time",
+    "GPU-hours": "all GPU time",
+    "pod-hours": "all pod time",
+    "seconds": "the recorded time",
+}
 READS = completeness.READS
 SETTINGS = ("filter", "timezone")
 
@@ -77,11 +85,19 @@ def _ranked(findings: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """By severity, then by cost. Among equals each kind has its turn, so that one does not fill the first screen."""
     turns: Counter[str] = Counter()
 
-    def place(finding: dict[str, Any]) -> tuple[int, float, int]:
+    def place(finding: dict[str, Any]) -> tuple[bool, int, float, int]:
         turns[finding["code"]] += 1
-        return _SEVERITIES.index(finding["severity"]), -(finding["share"] or 0), turns[finding["code"]]
+        severity = _SEVERITIES.index(finding["severity"])
+        return finding["key_figure"], severity, -(finding["share"] or 0), turns[finding["code"]]
 
     return sorted(findings, key=place)
+
+
+def _share_of(finding: Finding) -> str | None:
+    if finding.share is None:
+        return None
+    unit = finding.cost_unit
+    return finding.share_of or _WHOLES.get(unit or "", f"all {unit}" if unit else "the total")
 
 
 def summary_table(table: str, experiment: Experiment, errors: Mapping[str, str]) -> pl.DataFrame:
@@ -91,6 +107,8 @@ def summary_table(table: str, experiment: Experiment, errors: Mapping[str, str])
         asdict(finding)
         | {"analysis": analysis.name, "evidence": mark + finding.evidence}
         | {"chart": finding.chart and f"{analysis.name}-{finding.chart}"}
+        | {"members": json.dumps(list(dict.fromkeys(finding.members)), ensure_ascii=False)}
+        | {"share_of": _share_of(finding)}
         for analysis, result in results
         for finding in result.findings
     ]

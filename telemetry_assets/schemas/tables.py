@@ -255,9 +255,12 @@ COVERAGE = Table(
 
 FINDINGS = Table(
     "findings",
-    "Computed statements about the system, each with its evidence, its cost and what to do.",
+    "Computed statements about the system, each with its evidence, its cost and what to do, and then the key figures.",
     (
-        integer("rank", "1 for the finding that matters most: by severity, then by `share`."),
+        integer(
+            "rank",
+            "1 for the finding that matters most: by severity, then by `share`. Key figures come last.",
+        ),
         text("analysis", "The analysis that made it."),
         text("code", "The kind of finding, such as `slow_hosts`."),
         text("severity", "`critical`, `warning` or `info`."),
@@ -271,6 +274,9 @@ FINDINGS = Table(
         text("confidence", "`high`, `medium` or `low`, where the evidence is indirect."),
         text("chart", "The anchor of its chart in the report."),
         TRIAL,
+        text("members", "Every host, GPU, pod, job or trial that it is about, as a JSON array of names."),
+        flag("key_figure", "True for a total or a description, which asks for no action."),
+        text("share_of", "What `share` is a share of, in words."),
     ),
     key=("rank",),
 )

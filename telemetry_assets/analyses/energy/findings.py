@@ -126,7 +126,7 @@ def _total(balance: Balance) -> Finding:
         f"{who} used {energy(balance.joules)}{f' ({carbon(grams)})' if grams else ''}"
         f"{'' if whole else f' on {meters}'}, at {amount(mean_watts(balance), 'W')} {average}."
     )
-    return Finding("energy_total", "info", "total", message, advice, evidence, chart="power")
+    return Finding("energy_total", "info", "total", message, advice, evidence, chart="power", key_figure=True)
 
 
 def _idle(balance: Balance) -> Finding | None:

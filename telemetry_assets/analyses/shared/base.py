@@ -26,7 +26,9 @@ class Finding:
     """A row of `findings`, which describes the fields.
 
     `chart` is the `id` of one of the section's charts, or several in order of preference. A chart that is
-    not drawn is not linked.
+    not drawn is not linked. `members` names everyone whom it is about, however many the message names.
+    A total or a description is a `key_figure`: it is shown apart from the findings, and its advice may be empty.
+    `share_of` completes "12% of ...", and defaults to the whole of `cost_unit`.
     """
 
     code: str
@@ -41,6 +43,9 @@ class Finding:
     confidence: Literal["high", "medium", "low"] | None = None
     chart: str | tuple[str, ...] | None = None
     trial: str | None = None
+    members: tuple[str, ...] = ()
+    key_figure: bool = False
+    share_of: str | None = None
 
 
 @dataclass(frozen=True)
@@ -67,13 +72,15 @@ class Measure:
 class Conclusions:
     """`limits` is what the analysis could not do for lack of data, which becomes the reason in `coverage`.
 
-    A check that had nothing to check is left out of `checks`.
+    A check that had nothing to check is left out of `checks`. `examined` lists the faults that the data let it
+    look for, each completing "no sign of ...". A report without findings quotes them.
     """
 
     findings: Iterable[Finding] = ()
     measures: Iterable[Measure] = ()
     checks: Iterable[CheckResult] = ()
     limits: str | None = None
+    examined: Iterable[str] = ()
 
 
 class Result(msgspec.Struct):
@@ -85,6 +92,7 @@ class Result(msgspec.Struct):
     blocks: list[Block] = []
     ran: bool = True
     reason: str | None = None
+    examined: list[str] = []
 
 
 # Tables and files by asset name. One that is left out is stored empty. A large table may be an iterator of
@@ -151,5 +159,10 @@ class Analysis(Generic[Work]):
             return replace(finding, chart=next((chart for chart in wanted if chart in drawn), None))
 
         return Result(
-            list(map(linked, findings)), list(found.measures), list(found.checks), blocks, reason=found.limits
+            list(map(linked, findings)),
+            list(found.measures),
+            list(found.checks),
+            blocks,
+            reason=found.limits,
+            examined=list(found.examined),
         )
