@@ -1,9 +1,10 @@
-"""`telemetry compare`: what changed between two experiments, and a regression gate for CI."""
+"""`telemetry compare`: what changed between two experiments or sets of them, and a regression gate for CI."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Annotated
 
 import polars as pl
@@ -12,39 +13,35 @@ from typer import Argument, BadParameter, Option
 from telemetry_assets import words
 from telemetry_assets.analyses.shared.base import PARTIAL_PREFIX
 from telemetry_assets.cli import say
-from telemetry_assets.cli.options import (
-    Format,
-    HomeOption,
-)
+from telemetry_assets.cli.options import Format, HomeOption
 from telemetry_assets.cli.output import print_rows
-from telemetry_assets.errors import TelemetryError, UsageError, warn
-from telemetry_assets.report.comparison import ENERGY_TOTALS, Change, beside, compare, unmatched
-from telemetry_assets.storage import freshness, records
+from telemetry_assets.errors import TelemetryError, UsageError, printable
+from telemetry_assets.report.attribution import attribute
+from telemetry_assets.report.comparison import (
+    ENERGY_TOTALS,
+    MAX_REPEATS,
+    MIN_REPEATS,
+    Change,
+    Rule,
+    beside,
+    compare,
+    unmatched,
+)
+from telemetry_assets.report.runs import Stored, into_runs
+from telemetry_assets.storage import freshness, inputs, records
 from telemetry_assets.storage.home import Home
 
-_COLUMNS = ("name", "subject", "unit", "before", "after", "percent", "low", "high", "verdict")
-_LOST_INPUT = ("skipped_files", "complete_input")
+_COLUMNS = (
+    *("name", "subject", "unit", "before", "after", "percent", "low", "high", "verdict"),
+    *("runs_before", "runs_after"),
+)
 _FAIL_ON_HELP = (
-    "Exit with 1 if any measure, or the one named, is worse in B by more than this and beyond noise, "
+    "Exit with 1 if any measure, or the one named, is estimated to be worse in B by more than this, "
     "or if either side is partial, failed or out of date."
 )
+_SEVERAL = "For repeats, give a comma list or a quoted wildcard, such as 'base-*'."
 _RULE = re.compile(r"(?:(?P<name>[a-z]\w*)(?:=|$))?(?:(?P<percent>\d+(?:\.\d+)?)%?)?")
-
-
-@dataclass(frozen=True)
-class Rule:
-    name: str | None
-    percent: float
-
-    def is_exceeded_by(self, change: Change) -> bool:
-        """Whether its measure moved past the threshold and not for the better, be that noise or not."""
-        large = change.percent is None or abs(change.percent) > self.percent
-        return self.name in (None, change.name) and large and not change.improves
-
-    def is_broken_by(self, change: Change) -> bool:
-        """A rule that names a measure also fails on a change that has no good direction, or no interval."""
-        failing = ("worse", "changed", "untested") if self.name else ("worse",)
-        return change.verdict in failing and self.is_exceeded_by(change)
+_MAX_GATE_LINES = 10
 
 
 def _rule(spelling: str) -> Rule:
@@ -53,17 +50,40 @@ def _rule(spelling: str) -> Rule:
     return Rule(match["name"], float(match["percent"] or 0))
 
 
-def _measures(home: Home, name: str) -> pl.DataFrame:
-    measures = home.warehouse.scan("measures", name).collect()
-    if records.read(home, name).summary.get("simulated"):
-        say(f"{name} is simulated data.")
-    if "partial_reason" in measures.columns:
-        return measures
-    # Earlier releases stored no reasons, and only their checks tell of missing input.
-    lost = home.warehouse.scan("checks", name).filter(~pl.col("passed"), pl.col("name").is_in(_LOST_INPUT))
-    part = pl.when(pl.col("name").str.starts_with(PARTIAL_PREFIX)).then(pl.lit("Its meters miss some time."))
-    reason = pl.lit(" ".join(lost.collect()["detail"]) or None, pl.String)
-    return measures.with_columns(partial_reason=reason.fill_null(part))
+def _names(side: str, known: Sequence[str]) -> list[str]:
+    """The experiments of one side. An exact name comes first, so it may hold commas and brackets."""
+
+    def matches(pattern: str) -> list[str]:
+        return [pattern] if pattern in known else [name for name in known if fnmatchcase(name, pattern)]
+
+    if found := matches(side):
+        return found
+    for pattern in filter(None, map(str.strip, side.split(","))):
+        if not matches(pattern):
+            raise TelemetryError(f"No experiment matches {pattern!r}. Run it first, or see `telemetry list`.")
+        found += matches(pattern)
+    if not found:
+        raise UsageError(f"{side!r} names no experiment.")
+    return list(dict.fromkeys(found))
+
+
+def _measures(side: Sequence[Stored]) -> pl.DataFrame:
+    return pl.concat(each.measures for each in side)
+
+
+def _sides(home: Home, a: str, b: str) -> tuple[list[Stored], list[Stored]]:
+    known = inputs.names(home)
+    old, new = _names(a, known), _names(b, known)
+    if (both := [name for name in old if name in new]) and len(old) + len(new) > 2:
+        raise UsageError(f"Both sides hold {words.listing(both)}. Give each experiment to one side only.")
+    before, after = ([Stored.read(home, name) for name in names] for names in (old, new))
+    if simulated := [n for n in dict.fromkeys(old + new) if records.read(home, n).summary.get("simulated")]:
+        say(f"{words.listing(simulated)} {'is' if len(simulated) == 1 else 'are'} simulated data.")
+    before, after = (
+        [replace(each, measures=beside(each.measures, _measures(other))) for each in side]
+        for side, other in ((before, after), (after, before))
+    )
+    return into_runs(before, after)
 
 
 def _faults(
@@ -92,74 +112,102 @@ def _faults(
     return [*faults, *(f"{name} is partial. {reason}" for reason in reasons)]
 
 
+def _title(name: str, subject: str) -> str:
+    return f"{name} ({subject})" if subject else name
+
+
+def _size(change: Change, difference: float) -> str:
+    """A difference as a percentage, or in the measure's unit where it starts from near zero."""
+    if change.percent is not None:
+        return f"{100 * difference / abs(float(change.before)):+.1f}%"
+    return "+" * (difference > 0) + words.amount(difference, "points" if change.unit == "%" else change.unit)
+
+
 def _cells(change: Change) -> tuple[str, ...]:
-    def amount(value: float | str) -> str:
-        return value if isinstance(value, str) else words.amount(value, change.unit)
-
-    interval = "none" if change.percent is not None else ""
-    if change.low is not None and change.high is not None:
-        base = change.before if isinstance(change.before, float) else 0
-        ends = [
-            f"{100 * end / abs(base):+.1f}%" if base else amount(end) for end in (change.low, change.high)
-        ]
-        interval = " to ".join(ends)
-    size = "" if change.percent is None or not change.before else f"{change.percent:+.1f}%"
-    measure = f"{change.name} ({change.subject})" if change.subject else change.name
-    return measure, amount(change.before), amount(change.after), size, interval, change.verdict
+    title, before, after = _title(change.name, change.subject), change.before, change.after
+    if isinstance(before, str) or isinstance(after, str):
+        return title, str(before), str(after), "", "", change.verdict
+    interval = " to ".join(_size(change, end) for end in (change.low, change.high) if end is not None)
+    amounts = (words.amount(value, change.unit) for value in (before, after))
+    return title, *amounts, _size(change, change.difference), interval or "none", change.verdict
 
 
-def _print(changes: Sequence[Change], a: str, b: str, form: str) -> None:
-    if form != "table":
-        print_rows(_COLUMNS, ([getattr(change, name) for name in _COLUMNS] for change in changes), form)
-        return
-    print_rows(
-        ("measure", a, b, "change", "95% interval", "verdict"),
-        map(_cells, changes),
-        "table",
-    )
+def _describe_runs(label: str, side: Sequence[Stored]) -> None:
+    """Say how a side was split into trials, and which of them the other side has no match for."""
+    setups = [setup for each in side for setup in (each.setups or {}).values()]
+    if len(setups) > len(side):
+        if len(set(setups)) == 1:
+            say(f"The figures of {label} are means per trial, over {len(setups):,} trials.")
+        else:
+            say(
+                f"{label} has {len(setups):,} trials of {len(set(setups)):,} setups, and each setup counts once."
+            )
+    if left := [t for each in side if each.setups is not None for t in each.labels if t not in each.setups]:
+        say(
+            f"These trials of {label} are left out, as the other side lacks their labels: {words.listing(left)}."
+        )
+
+
+def _print_table(changes: Sequence[Change], traced: Sequence[str], a: str, b: str) -> None:
+    print_rows(("measure", a, b, "change", "95% interval", "verdict"), map(_cells, changes), "table")
     tally = Counter(change.verdict for change in changes)
+    most = max(changes, key=lambda change: change.runs_before + change.runs_after)
     print(
-        f"\n{words.count(len(changes), 'measure')}: {', '.join(f'{n} {verdict}' for verdict, n in tally.items())}."
+        f"\n{words.count(len(changes), 'measure')}, from {words.count(most.runs_before, 'run')} against "
+        f"{most.runs_after:,}: {', '.join(f'{n} {verdict}' for verdict, n in tally.items())}."
     )
-    if tally["untested"]:
-        print("An untested measure is one observation per side: repeat the experiment to learn its noise.")
+    for change, sentences in zip(changes, traced, strict=True):
+        if sentences:
+            print(printable(f"{_title(change.name, change.subject)}: {sentences}"))
+    if most.runs_before == most.runs_after == 1 and set(tally) - {"same", "partial"}:
+        print(
+            "One run per side cannot measure the noise between runs, so any interval rests on an assumed noise. "
+            f"Compare {MIN_REPEATS} or more per side, as in: telemetry compare 'old-*' 'new-*'"
+        )
+
+
+def _failure(change: Change, rule: Rule) -> str:
+    title, before, after, size, *_ = _cells(change)
+    moved = f"{title} went from {before} to {after}{f' ({size})' if size else ''}."
+    if rule.is_settled_for(change):
+        return moved
+    if change.low is None:
+        return f"{moved} Its noise is unknown: {MIN_REPEATS} runs per side would measure it."
+    repeats = change.repeats_to_settle(rule.percent)
+    needed = f"about {repeats}" if repeats else f"more than {MAX_REPEATS}"
+    return f"{moved} The true change may be within the threshold: {needed} runs per side would settle it."
 
 
 def _gate(changes: Sequence[Change], rules: Sequence[Rule]) -> int:
-    broken, unjudged = [], []
-    for change in changes:
-        if any(rule.is_broken_by(change) for rule in rules):
-            broken.append(_cells(change)[0])
-        elif change.verdict == "untested" and any(rule.is_exceeded_by(change) for rule in rules):
-            unjudged.append(change.name)
-    if unjudged:
-        warn(
-            f"past the threshold, but with no interval to tell it from noise: "
-            f"{words.listing(list(dict.fromkeys(unjudged)), most=5)}. To gate on size alone, name the measure, as in "
-            f"--fail-on {unjudged[0]}=10%."
-        )
-    if broken:
-        say(f"telemetry: past the --fail-on threshold: {words.listing(broken, most=5)}.")
-    return int(bool(broken))
+    failures = [
+        _failure(change, min(broken, key=lambda rule: rule.percent))
+        for change in changes
+        if (broken := [rule for rule in rules if rule.is_broken_by(change)])
+    ]
+    for failure in failures[:_MAX_GATE_LINES]:
+        say(f"telemetry: past the --fail-on threshold: {failure}")
+    if more := len(failures[_MAX_GATE_LINES:]):
+        say(f"telemetry: past the --fail-on threshold: {words.count(more, 'more measure')}.")
+    return int(bool(failures))
 
 
 def main(
     home: HomeOption,
-    a: Annotated[str, Argument(metavar="A", help="The experiment to compare against.")],
-    b: Annotated[str, Argument(metavar="B", help="The newer experiment.")],
+    a: Annotated[str, Argument(metavar="A", help=f"The experiment to compare against. {_SEVERAL}")],
+    b: Annotated[str, Argument(metavar="B", help="The newer experiment, or its repeats.")],
     fail_on: Annotated[
         list[Rule] | None, Option(parser=_rule, metavar="[MEASURE=]PERCENT", help=_FAIL_ON_HELP)
     ] = None,
     form: Format = "table",
 ) -> int:
     rules = fail_on or []
-    before, after = _measures(home, a), _measures(home, b)
-    before, after = beside(before, after), beside(after, before)
-    sides = ((a, before, after), (b, after, before))
-    faults = [fault for side in sides for fault in _faults(home, *side, rules)]
+    before, after = _sides(home, a, b)
+    every = _measures(before + after)
+    faults = [f for each in before + after for f in _faults(home, each.name, each.measures, every, rules)]
     for fault in faults:
         say(f"telemetry: --fail-on cannot pass: {fault}" if rules else f"warning: {fault}")
-    if not (changes := compare(before, after)):
+    old, new = ([run for each in side for run in each.runs()] for side in (before, after))
+    if not (changes := compare(old, new, rules)):
         raise TelemetryError(f"{a} and {b} have no measure in common, so there is nothing to compare.")
     names = sorted({change.name for change in changes})
     for rule in rules:
@@ -167,8 +215,19 @@ def main(
             raise UsageError(
                 f"--fail-on: the two share no measure {rule.name!r}. They share: {', '.join(names)}."
             )
-    _print(changes, a, b, form)
-    for name, missing in ((a, unmatched(before, after)), (b, unmatched(after, before))):
-        if missing:
-            say(f"Only in {name}: {words.listing(missing, most=5)}.")
+    traced = [
+        " ".join(attribute(change, before, after))
+        if change.verdict in ("worse", "better") or any(rule.is_broken_by(change) for rule in rules)
+        else ""
+        for change in changes
+    ]
+    if form == "table":
+        _print_table(changes, traced, a, b)
+    else:
+        rows = ([*(getattr(c, name) for name in _COLUMNS), t] for c, t in zip(changes, traced, strict=True))
+        print_rows((*_COLUMNS, "attribution"), rows, form)
+    for label, side, runs in ((a, before, old), (b, after, new)):
+        _describe_runs(label, side)
+        if missing := [_title(*key) for key in unmatched(runs, changes)]:
+            say(f"Only in {label}: {words.listing(missing, most=5)}.")
     return _gate(changes, rules) or int(bool(faults and rules))

@@ -1,10 +1,16 @@
 import json
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import polars as pl
 import pytest
 
-from telemetry_assets.report.comparison import compare
-from telemetry_assets.schemas.tables import MEASURES
+from benchmarks import repeats
+from telemetry_assets.analyses.energy.tables import PODS, TOTALS
+from telemetry_assets.report.comparison import Rule, compare
+from telemetry_assets.report.measure_sources import SOURCES
+from telemetry_assets.report.runs import Stored
+from telemetry_assets.schemas.tables import MEASURES, TRIALS
 from telemetry_assets_tests import support
 
 
@@ -22,14 +28,16 @@ def mean_of(name, sample):
     }
 
 
-def test_noise_is_called_noise_however_many_measures_there_are_and_a_real_change_is_found():
+def test_many_measures_raise_few_false_alarms_and_a_real_change_is_found():
     chance = np.random.default_rng(0)
 
     def experiment(shift=0.0):
-        return measures(*(mean_of(f"m{n}", chance.normal(10 + shift * (n == 0), 1, 12)) for n in range(15)))
+        means = (mean_of(f"m{n}", chance.normal(10 + shift * (n == 0), 1, 12)) for n in range(15))
+        return measures(*means).to_dicts()
 
     alarms = [
-        any(change.verdict != "noise" for change in compare(experiment(), experiment())) for _ in range(100)
+        any(change.verdict in ("worse", "better") for change in compare(experiment(), experiment()))
+        for _ in range(100)
     ]
     assert sum(alarms) <= 10
     worst = compare(experiment(), experiment(shift=3))[0]
@@ -54,35 +62,200 @@ def pair(home):
     [
         (["a", "b"], 0),
         (["a", "b", "--fail-on", "5%"], 1),
-        (["a", "b", "--fail-on", "15"], 0),
+        (["a", "b", "--fail-on", "45"], 0),
+        (["a", "b", "--fail-on", "task_seconds=15"], 0),
         (["b", "a", "--fail-on", "5%"], 0),
-        (["a", "b", "--fail-on", "wobbly_seconds=1%"], 0),
+        (["a", "b", "--fail-on", "wobbly_seconds=1%"], 1),
         (["a", "b", "--fail-on", "workload_class"], 1),
         (["a", "b", "--fail-on", "misspelt=5%"], 2),
         (["a", "c"], 1),
     ],
 )
-def test_the_gate_fails_only_on_a_real_change_past_its_threshold(pair, call, arguments, status):
+def test_the_gate_fails_only_on_an_estimate_past_its_threshold(pair, call, arguments, status):
     assert call("compare", *arguments)[0] == status
 
 
 def test_each_change_has_its_verdict_and_interval(pair, call):
     changes = {row["name"]: row for row in json.loads(call("compare", "a", "b", "--format", "json")[1])}
     verdicts = {name: change["verdict"] for name, change in changes.items()}
-    assert verdicts == {"task_seconds": "worse", "wobbly_seconds": "noise", "workload_class": "changed"}
-    assert "+6.7% to +13.3%" in call("compare", "a", "b")[1]
+    assert verdicts == {
+        "task_seconds": "worse",
+        "wobbly_seconds": "inconclusive",
+        "workload_class": "changed",
+    }
+    assert "+5.0% to +15.0%" in call("compare", "a", "b")[1]
 
 
 @pytest.mark.parametrize(
-    ("order", "rule", "status", "warned"),
-    [("ab", "5%", 0, True), ("ab", "makespan=5%", 1, False), ("ba", "makespan=5%", 0, False)],
+    ("order", "rule", "status"), [("ab", "5%", 1), ("ab", "makespan=5%", 1), ("ba", "makespan=5%", 0)]
 )
-def test_a_measure_without_an_interval_fails_only_a_gate_that_names_it(
-    home, call, order, rule, status, warned
-):
+def test_a_measure_without_an_interval_is_gated_on_its_size(home, call, order, rule, status):
     home.create()
     for name, seconds in (("a", 100), ("b", 150)):
         support.store(home, name, MEASURES, measures({"name": "makespan", "value": seconds}))
     code, output, errors = call("compare", *order, "--fail-on", rule)
-    assert (code, "no interval" in errors) == (status, warned)
+    assert (code, "3 runs per side" in errors) == (status, bool(status))
     assert "1 untested" in output
+
+
+def runs(*values, **fields):
+    return measures(*({"name": "energy_joules", "value": value} | fields for value in values)).to_dicts()
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        (runs(93, standard_error=1, n=40), runs(187, standard_error=52, n=6), "worse"),
+        (runs(177, standard_error=50, n=6), runs(187, standard_error=52, n=6), "inconclusive"),
+        (runs(100, standard_error=0.01, n=99), runs(102, standard_error=0.01, n=99), "inconclusive"),
+        (runs(100, 101, 99), runs(100.5, 101.5, 99.5), "noise"),
+        (runs(100, 120, 80), runs(101, 121, 81), "inconclusive"),
+        (runs(100, 101, 99, standard_error=50, n=6), runs(104, 105, 103, standard_error=50, n=6), "worse"),
+        (runs(100, 101, 99, 100), runs(90), "better"),
+    ],
+)
+def test_noise_is_what_differs_between_runs(before, after, verdict):
+    assert compare(before, after)[0].verdict == verdict
+
+
+def test_the_repeats_that_a_gate_asks_for_are_the_fewest_that_settle_it():
+    def change(count):
+        spread = np.arange(count) - (count - 1) / 2
+        spread *= 10 / spread.std(ddof=1)
+        return compare(runs(*(100 + spread)), runs(*(112 + spread)))[0]
+
+    rule = Rule(None, 5)
+    needed = change(3).repeats_to_settle(5)
+    assert rule.is_broken_by(change(3))
+    assert rule.is_settled_for(change(needed)) and not rule.is_settled_for(change(needed - 1))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "fails"), [(0, 0.4, False), (0.02, 0.4, False), (0.02, 30, True)]
+)
+def test_a_value_near_zero_gets_no_percentage(before, after, fails):
+    [change] = compare(runs(before, unit="%"), runs(after, unit="%"))
+    assert change.percent is None
+    assert Rule(None, 5).is_broken_by(change) == fails
+
+
+def test_the_gate_meets_its_targets_on_real_repeats():
+    labels = pl.read_csv(support.public("repeats") / "labels.csv")
+    experiments = {
+        "-".join(key): [runs(joules) for joules in group["joules"]]
+        for key, group in labels.group_by("platform", "workload", maintain_order=True)
+    }
+    assert [row.met for row in repeats.score(experiments, draws=50)] == [True] * 4
+
+
+def store_energy(home, name, trials, at_once=False):
+    """`trials` maps a name such as `batch=8/run=1` to each host's joules."""
+    start = datetime(2025, 1, 1, tzinfo=UTC)
+    listed = [
+        {
+            "trial": trial,
+            "labels": json.dumps(dict(part.split("=") for part in trial.split("/") if "=" in part)),
+            "start": start + timedelta(hours=0 if at_once else index),
+            "stop": start + timedelta(hours=0 if at_once else index, minutes=10),
+            "simulated": False,
+        }
+        for index, trial in enumerate(trials)
+    ]
+    rows = [
+        {"trial": trial, "host": f"n{index}", "joules": joules}
+        for trial, hosts in trials.items()
+        for index, joules in enumerate(hosts)
+    ]
+    home.create()
+    support.store(home, name, TRIALS, TRIALS.from_rows(listed))
+    support.store(
+        home, name, TOTALS, TOTALS.from_rows(row | {"counted": True, "entity": row["host"]} for row in rows)
+    )
+    support.store(home, name, PODS, PODS.from_rows(row | {"pod": f"pod-{row['host']}"} for row in rows))
+    total = {"name": "energy_joules", "unit": "J", "value": sum(row["joules"] for row in rows)}
+    support.store(home, name, MEASURES, measures(total))
+
+
+def energy_change(call, a="a", b="b"):
+    [row] = json.loads(call("compare", a, b, "--format", "json")[1])
+    return row
+
+
+def trials_of(*joules, prefix=""):
+    return {f"{prefix}run={index}": [each] for index, each in enumerate(joules)}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "at_once", "expected"),
+    [
+        (trials_of(99, 100, 101), trials_of(98, 99, 100, 101, 103), False, (100, 100.2, 3, 5, "noise")),
+        (trials_of(99, 100, 101), {"main": [150]}, False, (100, 150, 3, 1, "worse")),
+        (trials_of(99, 100, 101), trials_of(100, 100), True, (100, 100, 3, 2, "same")),
+        (trials_of(10, 200), trials_of(10, 300), True, (210, 310, 1, 1, "untested")),
+        (
+            trials_of(9, 10, 11, prefix="n=1/") | trials_of(99, 101, prefix="n=2/") | {"n=3": [999]},
+            trials_of(10, 10, prefix="n=1/") | trials_of(119, 120, 121, prefix="n=2/"),
+            False,
+            (110, 130, 2, 2, "worse"),
+        ),
+    ],
+    ids=["more trials", "one trial", "repeats at once", "parts of one run", "a sweep"],
+)
+def test_trials_are_compared_per_run(home, call, before, after, at_once, expected):
+    store_energy(home, "a", before, at_once)
+    store_energy(home, "b", after, at_once)
+    row = energy_change(call)
+    found = tuple(row[name] for name in ("before", "after", "runs_before", "runs_after", "verdict"))
+    assert found == pytest.approx(expected)
+
+
+def test_a_side_is_a_name_a_list_or_a_wildcard(home, call):
+    for name, joules in (("old-1", 99), ("old-2", 101), ("new", 120), ("old-1,old-2", 7), ("x[1],y", 8)):
+        store_energy(home, name, {"main": [joules]})
+    for side, joules in (("old-?", 100), ("old-2, old-1,old-1", 100), ("old-1,old-2", 7), ("x[1],y", 8)):
+        assert energy_change(call, side, "new")["before"] == joules
+    assert "No experiment matches 'odl-2'" in call("compare", "old-1,odl-2", "new")[2]
+    assert call("compare", "*", "new")[0] == 2
+    support.store(
+        home, "old-2", MEASURES, measures({"name": "energy_joules", "value": 1, "partial_reason": "Cut."})
+    )
+    status, _, errors = call("compare", "old-?", "new", "--fail-on", "50%")
+    assert status == 1 and "old-2 is partial" in errors
+
+
+@pytest.mark.parametrize(
+    ("after", "said"),
+    [
+        (
+            [100, 180, 100, 100],
+            "1 of 4 hosts accounts for all of the change: n1 (100 J to 180 J). 1 of 4 pods",
+        ),
+        ([100, 100, 100, 100, 90], "1 of 5 hosts accounts for all of the change: n4 (0 J to 90 J)."),
+        ([118, 122, 119, 121], "No host stands out among the 4."),
+    ],
+)
+def test_hosts_and_pods_are_named_only_where_they_account_for_the_change(home, call, after, said):
+    store_energy(home, "a", {"run=1": [99] * 4, "run=2": [100] * 4, "run=3": [101] * 4})
+    store_energy(home, "b", {"main": after})
+    assert energy_change(call)["attribution"].startswith(said)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "options", "analyses"),
+    [
+        ("render", ("--hosts", 4, "--tasks-per-host", 6), ("render", "energy")),
+        ("fleet", ("--hours", 1), ("efficiency",)),
+        ("pods", ("--steps", 60, "--naming", "newer"), ("pods",)),
+    ],
+)
+def test_the_stored_tables_give_back_each_measure(call, tmp_path, kind, options, analyses):
+    assert call("simulate", kind, tmp_path / kind, *options)[0] == 0
+    done = support.analyse(tmp_path / kind, *analyses)
+    stored = Stored.read(done.home, done.name)
+    rows = stored.measures.filter(pl.col("name").is_in(list(SOURCES)))["name", "subject", "value"].rows()
+    assert len(rows) >= 3
+    for name, subject, value in rows:
+        source = SOURCES[name]
+        [(_, amount, weight)] = stored.by_trial(source, subject).rows()
+        assert amount / weight == pytest.approx(value, rel=0.1 if source.approximate else 1e-6), name
