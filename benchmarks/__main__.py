@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.harness import BenchmarkError
 
-NAMES = ("render", "prometheus", "startup", "fleet", "sensor", "record")
+NAMES = ("render", "prometheus", "startup", "fleet", "sensor", "record", "repeats")
 _HEADER = ("Work", "Ours", "Peer", "Result", "Target", "Met")
 
 
