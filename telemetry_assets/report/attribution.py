@@ -43,7 +43,7 @@ def _sentence(
     if not total:
         moved *= pl.col("weight_after") / pl.sum("weight_after")
     parts = (parts.fill_null(0) if total else parts.drop_nulls()).with_columns(moved=moved)
-    whole = parts["moved"].sum()
+    whole = float(parts["moved"].sum())
     if parts.height < 2 or whole * change.difference <= 0:
         return None
     parts = parts.with_columns(share=pl.col("moved") / whole).sort("share", "part", descending=[True, False])
