@@ -25,11 +25,12 @@ def run(
     settings: Mapping[str, Any] | None = None,
     home: _Place | None = None,
     replace: bool = False,
+    force: bool = False,
 ) -> str:
     """Analyse a file or folder as `telemetry run` does, and return the experiment's name.
 
     `settings` is nested as `experiment.toml` is. A run that fails raises `TelemetryError`, as does a name
-    that belongs to another source, unless `replace` is set.
+    that belongs to another source, unless `replace` is set. Only stale tables are computed, unless `force` is set.
     """
     from telemetry_assets.defs.execute import runner
     from telemetry_assets.ingest.registration import claimed
@@ -37,7 +38,7 @@ def run(
 
     place = Home(home)
     with claimed(place, path, name, settings or {}, replace) as experiment, runner(place) as materialize:
-        materialize(experiment)
+        materialize(experiment, force=force)
     return experiment
 
 

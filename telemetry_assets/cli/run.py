@@ -58,12 +58,18 @@ def print_results(home: Home, name: str) -> int:
     return len(failed)
 
 
-def run_and_print(home: Home, name: str, strict: bool = False) -> int:
-    with progress(f"Running {name}") as tell:
-        from telemetry_assets.defs.execute import runner
+def run_and_print(home: Home, name: str, strict: bool = False, force: bool = False) -> int:
+    from telemetry_assets.defs.selection import assets_to_run
 
-        with runner(home, tell) as run:
-            run(name)
+    has_history = home.config.cluster or (home.dagster / "dagster.yaml").exists()
+    if force or not has_history or assets_to_run(home, name, read_source=True):
+        with progress(f"Running {name}") as tell:
+            from telemetry_assets.defs.execute import runner
+
+            with runner(home, tell) as run:
+                run(name, force=force)
+    else:
+        say(f"Nothing has changed since the last run of {name}. --force computes it again.")
     warnings = print_results(home, name)
     if strict and warnings:
         say(f"telemetry: {words.count(warnings, 'check')} failed under --strict.")
@@ -82,8 +88,11 @@ def main(
     config: Config = None,
     assignments: Set = None,
     strict: Annotated[bool, Option("--strict", help="Exit with 1 if any check warns.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Compute every table, and not only the stale ones.")
+    ] = False,
 ) -> int:
     from telemetry_assets.ingest.registration import claimed
 
     with claimed(home, path, name, given_settings(config, assignments), replace) as name:
-        return run_and_print(home, name, strict)
+        return run_and_print(home, name, strict, force)

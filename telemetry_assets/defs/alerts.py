@@ -1,7 +1,6 @@
 """Alerts: a webhook message, once per input, and the check that marks a report as out of date in the UI."""
 
 import logging
-import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -18,13 +17,9 @@ _TIMEOUT_SECONDS = 10
 _log = logging.getLogger(__name__)
 
 
-def webhook_of(home: Home) -> str | None:
-    return os.environ.get("TELEMETRY_WEBHOOK_URL") or home.config.webhook
-
-
 def post(home: Home, message: Mapping[str, Any]) -> bool:
     """Return whether it arrived. The address is often a secret, so it is never logged."""
-    if not (url := webhook_of(home)):
+    if not (url := home.webhook):
         return False
     try:
         requests.post(url, json=message, timeout=_TIMEOUT_SECONDS).raise_for_status()
@@ -39,7 +34,7 @@ def notify(
     home: Home, name: str, event: Literal["run_failed", "checks_failed"], problems: Mapping[str, str]
 ) -> None:
     """`problems` has what failed and why. An empty one resets the alert, so the next failure is sent."""
-    if not webhook_of(home):
+    if not home.webhook:
         return
     record = records.read(home, name)
     about = sorted(problems) if event == "checks_failed" else []

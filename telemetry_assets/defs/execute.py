@@ -6,13 +6,15 @@ from typing import Protocol
 
 import dagster as dg
 
+from telemetry_assets.analyses.registry import ASSETS
 from telemetry_assets.defs.deployment.instance import open_instance
 from telemetry_assets.defs.deployment.processes import PROCESS_TAG, process_mark
 from telemetry_assets.defs.deployment.submit import run_on_worker
 from telemetry_assets.defs.experiment_run import READ_SOURCE_TAG
-from telemetry_assets.defs.jobs import JOB, experiment_definitions
+from telemetry_assets.defs.jobs import JOB, experiment_definitions, selection
 from telemetry_assets.defs.partitions import PARTITIONS_NAME
 from telemetry_assets.defs.resources import Progress
+from telemetry_assets.defs.selection import assets_to_run
 from telemetry_assets.errors import TelemetryError
 from telemetry_assets.storage import records
 from telemetry_assets.storage.home import Home
@@ -21,16 +23,21 @@ QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 class Run(Protocol):
-    def __call__(self, name: str, read_source: bool = True) -> None: ...
+    def __call__(self, name: str, read_source: bool = True, force: bool = False) -> None: ...
 
 
 @contextmanager
 def runner(home: Home, progress: Progress = lambda _: None) -> Iterator[Run]:
-    """Yield a function that runs one registered or landed experiment, and raises if the run fails."""
-    job = experiment_definitions(home, progress).resolve_job_def(JOB)
+    """Yield a function that computes one experiment's stale assets, or all with `force`. It raises if the run fails."""
+    whole = experiment_definitions(home, progress).resolve_job_def(JOB)
     with open_instance(home) as instance:
 
-        def run(name: str, read_source: bool = True) -> None:
+        def run(name: str, read_source: bool = True, force: bool = False) -> None:
+            known = instance.has_dynamic_partition(PARTITIONS_NAME, name)
+            stale = assets_to_run(home, name, read_source) if known and not force else ASSETS
+            if not stale:
+                return
+            job = whole if (keys := selection(stale)) is None else whole.get_subset(asset_selection=set(keys))
             instance.add_dynamic_partitions(PARTITIONS_NAME, [name])
             tags = {READ_SOURCE_TAG: "true"} if read_source else {}
             if home.config.cluster:

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -54,16 +54,14 @@ class ExperimentRun:
         A folder outside `landing/` may hold another job's output by now. It is read when the user names it,
         or launches a run by hand while it is unchanged.
         """
-        stored = records.read(self.home, self.name).assets.get("raw_scrapes")
+        has_tables = self.home.warehouse.path("raw_scrapes", self.name).exists()
         if READ_SOURCE_TAG in self._run.tags and not self._run.parent_run_id:
             return True
         if self.source and self.source.landed:
-            return bool(self.listed) or not self.home.warehouse.path("raw_scrapes", self.name).exists()
+            return bool(self.listed) or not has_tables
         if _UNATTENDED_TAGS & self._run.tags.keys():
             return False
-        if stored is None:
-            return not self.home.warehouse.path("raw_scrapes", self.name).exists()
-        return stored.source == inputs.files_digest(self.listed)
+        return not has_tables or self._is_unchanged(records.read(self.home, self.name))
 
     @cached_property
     def own_settings(self) -> dict[str, Any]:
@@ -91,6 +89,16 @@ class ExperimentRun:
         files.remove_partials(self.home.report(self.name).parent)
         with records.editing(self.home, self.name) as record:
             record.status, record.expected = "started", list(ASSETS)
+            # While the files stay the same, ingest need not run, and new settings must still be recorded.
+            if self.source and self.reads_source and self._is_unchanged(record):
+                record.fingerprint = inputs.fingerprint(self.home, self.source, self.listed)
+                with suppress(UsageError):
+                    _ = self.settings
+                    record.own_settings = self.own_settings
+
+    def _is_unchanged(self, record: records.Record) -> bool:
+        stored = record.assets.get("raw_scrapes")
+        return stored is not None and stored.source == inputs.files_digest(self.listed)
 
     def _with_launch_settings(self, given: dict[str, Any]) -> dict[str, Any]:
         """The Launchpad's settings over those given earlier. They are checked before anything is stored."""

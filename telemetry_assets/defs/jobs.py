@@ -1,7 +1,10 @@
 """The job that runs an experiment, with its assets and resources."""
 
+from collections.abc import Sequence
+
 import dagster as dg
 
+from telemetry_assets.analyses import registry
 from telemetry_assets.analyses.registry import ANALYSES
 from telemetry_assets.defs import checks
 from telemetry_assets.defs.assets import analyses, ingest, prometheus, results, signals
@@ -21,6 +24,12 @@ ASSETS = (
     results.report,
     results.overview,
 )
+
+
+def selection(assets: Sequence[str]) -> list[dg.AssetKey] | None:
+    """What a run of these stale assets selects. None is the whole job."""
+    whole = not assets or set(assets) >= set(registry.ASSETS)
+    return None if whole else [dg.AssetKey(name) for name in (*assets, "overview")]
 
 
 def resources(home: Home, progress: Progress = lambda _: None) -> dict[str, object]:

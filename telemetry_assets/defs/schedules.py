@@ -4,7 +4,9 @@ from typing import Any
 
 import dagster as dg
 
+from telemetry_assets.defs.jobs import selection
 from telemetry_assets.defs.partitions import PARTITIONS_NAME
+from telemetry_assets.defs.selection import assets_to_run
 from telemetry_assets.storage import freshness
 from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.records import INGEST_STEP
@@ -29,8 +31,13 @@ def nightly_schedule(home: Home, job: Any) -> dg.ScheduleDefinition:
     def nightly_schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
         due = [status.name for status in freshness.statuses(home, check_files=True) if is_due(home, status)]
         context.instance.add_dynamic_partitions(PARTITIONS_NAME, due)
-        return [dg.RunRequest(name, partition_key=name) for name in due] or dg.SkipReason(
-            "All are up to date."
-        )
+        return [
+            dg.RunRequest(
+                name,
+                partition_key=name,
+                asset_selection=selection(assets_to_run(home, name, read_source=False)),
+            )
+            for name in due
+        ] or dg.SkipReason("All are up to date.")
 
     return nightly_schedule

@@ -11,7 +11,9 @@ from telemetry_assets import words
 from telemetry_assets.defs import alerts
 from telemetry_assets.defs.assets.prometheus import LANDING
 from telemetry_assets.defs.deployment.processes import end_dead_runs
+from telemetry_assets.defs.jobs import selection
 from telemetry_assets.defs.partitions import EXPERIMENTS, PARTITION_TAG, PARTITIONS_NAME
+from telemetry_assets.defs.selection import assets_to_run
 from telemetry_assets.storage import inputs, locks, records, watch
 from telemetry_assets.storage.home import Home
 
@@ -57,7 +59,13 @@ def landing_sensor(home: Home, job: Any) -> dg.SensorDefinition:
         idle = idle if seen else f"Put a folder or a file of telemetry into {home.landing}."
         return dg.SensorResult(
             run_requests=[
-                dg.RunRequest(f"{name} {seen[name].since} {seen[name].retries}", partition_key=name)
+                dg.RunRequest(
+                    f"{name} {seen[name].since} {seen[name].retries}",
+                    partition_key=name,
+                    asset_selection=selection(assets_to_run(home, name, read_source=False))
+                    if name in partitions
+                    else None,
+                )
                 for name in due
             ],
             dynamic_partitions_requests=[EXPERIMENTS.build_add_request(new)] if new else [],
@@ -71,9 +79,7 @@ def landing_sensor(home: Home, job: Any) -> dg.SensorDefinition:
 
 def failure_sensor(home: Home) -> dg.SensorDefinition:
     @dg.run_failure_sensor(
-        default_status=dg.DefaultSensorStatus.RUNNING
-        if alerts.webhook_of(home)
-        else dg.DefaultSensorStatus.STOPPED,
+        default_status=dg.DefaultSensorStatus.RUNNING if home.webhook else dg.DefaultSensorStatus.STOPPED,
         description="Watches for failures that a run cannot report itself, such as a lost worker or a failed pull, "
         "and posts them to the webhook. It is on when `webhook` or TELEMETRY_WEBHOOK_URL is set.",
     )

@@ -70,6 +70,10 @@ class Home:
         return Warehouse(self.tables)
 
     @property
+    def webhook(self) -> str | None:
+        return os.environ.get("TELEMETRY_WEBHOOK_URL") or self.config.webhook
+
+    @property
     def dagster(self) -> Path:
         return self.root / "dagster"
 

@@ -243,6 +243,12 @@ def files_digest(listed: list[Listed]) -> str:
     return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:20]
 
 
+def last_touched(listed: list[Listed]) -> int:
+    return max(
+        (file.touched for file in listed if not _is_hidden(file) and file.name != SETTINGS_FILE), default=0
+    )
+
+
 def _is_hidden(file: Listed) -> bool:
     return file.name.rpartition("/")[2].startswith(".")
 

@@ -42,6 +42,7 @@ class Record(msgspec.Struct):
     """An experiment's `state.json`.
 
     fingerprint: of the files and settings that were last read, or refused.
+    touched: when a file that was read had last been changed in any way, even if its time was then set back.
     errors: by step, why it failed. An entry stays until that step succeeds.
     own_settings: the source's `experiment.toml` as last read, which outlives the source.
     summary: the last report's key facts, so that a list of experiments opens no table.
@@ -50,6 +51,7 @@ class Record(msgspec.Struct):
 
     status: Literal["new", "started", "complete", "failed"] = "new"
     fingerprint: str | None = None
+    touched: int | None = None
     errors: dict[str, str] = {}
     notified: str | None = None
     updated: str | None = None

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 import duckdb
@@ -17,9 +18,9 @@ from telemetry_assets.storage.layout import TABLE_FILE, table_folders
 
 _READING = (duckdb.StatementType.SELECT,)
 # Asks about the views themselves, so that all of them must exist.
-_CATALOGUE_QUERY = re.compile(
-    r"\b(show|information_schema|duckdb_\w+|pragma\w*|sqlite_master|query_table|query)\b", re.I
-)
+_CATALOGUE_QUERY = re.compile(r"\b(show|information_schema|duckdb_\w+|pragma\w*|sqlite_master)\b", re.I)
+# May read a table without spelling its name.
+_INDIRECT_QUERY = re.compile(r"\b(query_table|query)\b", re.I)
 
 
 def _listed(texts: list[str]) -> str:
@@ -37,8 +38,12 @@ def _is_whole(path: Path) -> bool:
     return False
 
 
-def _local_files(folder: UPath, held: ExitStack, pin: bool) -> list[str]:
-    paths = [str(path) for path in sorted(Path(folder.path).glob(f"*/{TABLE_FILE}")) if _is_whole(path)]
+def _local_files(folder: UPath, held: ExitStack, pin: bool, most: int | None) -> list[str]:
+    if not Path(folder.path).is_dir():
+        return []
+    with os.scandir(folder.path) as entries:
+        whole = (path for entry in entries if _is_whole(path := Path(entry.path, TABLE_FILE)))
+        paths = sorted(map(str, islice(whole, most)))
     return [
         re.sub(r"([*?\[])", r"[\1]", path) for path in (snapshot.pinned_paths(paths, held) if pin else paths)
     ]
@@ -59,9 +64,16 @@ def _executed(
     words, readable = set(re.findall(r"\w+", query.casefold())), []
     for folder in table_folders(home.tables):
         named = folder.name in words
-        if not named and not _CATALOGUE_QUERY.search(query):
+        has_rows = named or _INDIRECT_QUERY.search(query)
+        if not has_rows and not _CATALOGUE_QUERY.search(query):
             continue
-        if paths := remote.pin(folder.path, TABLE_FILE) if remote else _local_files(folder, held, pin=named):
+        # One file gives a view its columns, however many experiments there are.
+        most = None if has_rows else 1
+        if (
+            paths := remote.pin(folder.path, TABLE_FILE)[:most]
+            if remote
+            else _local_files(folder, held, named, most)
+        ):
             readable += paths
             connection.execute(
                 f'create view "{folder.name}" as '

@@ -35,7 +35,7 @@ def materialize(home, name, tags=None, **options):
 
 def _launch(home, requests):
     for request in requests:
-        materialize(home, request.partition_key, request.tags)
+        materialize(home, request.partition_key, request.tags, asset_selection=request.asset_selection)
     return [request.partition_key for request in requests]
 
 

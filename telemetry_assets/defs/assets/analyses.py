@@ -85,7 +85,7 @@ def analysis_assets(analysis: Analysis[Any]) -> dg.AssetsDefinition:
         settings=analysis.settings,
         checks=analysis.checks,
         internal_asset_deps={table.name: reads for table in analysis.tables}
-        | {analysis.result.name: reads | own},
+        | {analysis.result.name: own or reads},
     )
     def assets(
         context: dg.AssetExecutionContext, telemetry_job: ExperimentResource, **inputs: Any

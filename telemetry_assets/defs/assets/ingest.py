@@ -83,7 +83,7 @@ def _read(step: Step) -> DataResult:
         raise BlockedError(quality.SCHEMA.failed(str(error))) from error
     step.draft([(tables.INGEST_RESULT.name, result)])
     with records.editing(run.home, run.name) as record:
-        record.own_settings = run.own_settings
+        record.own_settings, record.touched = run.own_settings, inputs.last_touched(run.listed)
     return result
 
 

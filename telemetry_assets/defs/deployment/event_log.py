@@ -4,6 +4,7 @@ The stock class builds an engine, compiles its statement and flushes the databas
 which is most of the time of a small run. The files are the same, so either class opens them.
 """
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,7 @@ from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_
 from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 from dagster._serdes import ConfigurableClassData
 
+_PARTITION_SECONDS = 1
 _FLUSH_AFTER = ("STEP_START", "STEP_FAILURE", "PIPELINE_", "ENGINE_EVENT")
 
 
@@ -21,6 +23,7 @@ class PooledEventLog(SqliteEventLogStorage):
     def __init__(self, base_dir: str, inst_data: ConfigurableClassData | None = None) -> None:
         self._engines: dict[str, sqlalchemy.Engine] = {}
         self._tables: set[str] = set()
+        self._confirmed: dict[tuple[str, str], float] = {}
         super().__init__(base_dir, inst_data)
 
     @classmethod
@@ -56,6 +59,19 @@ class PooledEventLog(SqliteEventLogStorage):
         if table_name not in self._tables:
             self._tables = set(sqlalchemy.inspect(self._engine(INDEX_SHARD_NAME)).get_table_names())
         return table_name in self._tables
+
+    def has_dynamic_partition(self, partitions_def_name: str, partition_key: str) -> bool:
+        """A run asks twice for each input and output, so a yes is remembered for a moment."""
+        key = partitions_def_name, partition_key
+        if time.monotonic() > self._confirmed.get(key, 0):
+            if not super().has_dynamic_partition(*key):
+                return False
+            self._confirmed[key] = time.monotonic() + _PARTITION_SECONDS
+        return True
+
+    def delete_dynamic_partition(self, partitions_def_name: str, partition_key: str) -> None:
+        self._confirmed.clear()
+        super().delete_dynamic_partition(partitions_def_name, partition_key)
 
     def store_event(self, event: EventLogEntry) -> None:
         super().store_event(event)

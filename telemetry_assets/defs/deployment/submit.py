@@ -32,7 +32,12 @@ def run_on_worker(
     """Return the finished run. One whose worker is lost is sent again."""
     for _ in range(_MAX_TRIES):
         origin = JobPythonOrigin(job.name, _CODE)
-        run = instance.create_run_for_job(job, tags=tags | {PARTITION_TAG: name}, job_code_origin=origin)
+        run = instance.create_run_for_job(
+            job,
+            tags=tags | {PARTITION_TAG: name},
+            job_code_origin=origin,
+            asset_selection=job.asset_selection,
+        )
         instance.report_dagster_event(
             dg.DagsterEvent(dg.DagsterEventType.RUN_STARTING.value, job.name), run.run_id
         )
