@@ -93,6 +93,12 @@ def _ranked(findings: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     return sorted(findings, key=place)
 
 
+def _is_explained(finding: Finding, others: Sequence[Finding]) -> bool:
+    causes = (other for other in others if other.code in finding.explained_by and not other.key_figure)
+    covered = {member for cause in causes for member in cause.members}
+    return bool(covered and finding.members) and covered.issuperset(finding.members)
+
+
 def _share_of(finding: Finding) -> str | None:
     if finding.share is None:
         return None
@@ -103,6 +109,7 @@ def _share_of(finding: Finding) -> str | None:
 def summary_table(table: str, experiment: Experiment, errors: Mapping[str, str]) -> pl.DataFrame:
     results = analysis_results(experiment, errors)
     mark = "Simulated data. " if experiment.simulated else ""
+    found = [finding for _, result in results for finding in result.findings]
     findings = [
         asdict(finding)
         | {"analysis": analysis.name, "evidence": mark + finding.evidence}
@@ -111,6 +118,7 @@ def summary_table(table: str, experiment: Experiment, errors: Mapping[str, str])
         | {"share_of": _share_of(finding)}
         for analysis, result in results
         for finding in result.findings
+        if not _is_explained(finding, found)
     ]
     data = (
         DataResult.decode(experiment.file(each.name))

@@ -27,8 +27,10 @@ class Finding:
 
     `chart` is the `id` of one of the section's charts, or several in order of preference. A chart that is
     not drawn is not linked. `members` names everyone whom it is about, however many the message names.
-    A total or a description is a `key_figure`: it is shown apart from the findings, and its advice may be empty.
+    A total or a description is a `key_figure`: it is shown apart from the findings.
     `share_of` completes "12% of ...", and defaults to the whole of `cost_unit`.
+    `explained_by` has the codes of findings that name a cause for this symptom. It is left out where those
+    cover all its members.
     """
 
     code: str
@@ -46,6 +48,7 @@ class Finding:
     members: tuple[str, ...] = ()
     key_figure: bool = False
     share_of: str | None = None
+    explained_by: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
