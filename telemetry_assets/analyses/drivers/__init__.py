@@ -17,7 +17,15 @@ from telemetry_assets.analyses.drivers.correlations import MIN_WINDOWS, WINDOWS,
 from telemetry_assets.analyses.drivers.findings import conclude
 from telemetry_assets.analyses.drivers.models import Modeller, sample_of
 from telemetry_assets.analyses.drivers.section import section
-from telemetry_assets.analyses.drivers.tables import BASELINES, CORRELATIONS, DRIVERS, MODELS, Drivers, frames
+from telemetry_assets.analyses.drivers.tables import (
+    BASELINES,
+    CHANGES,
+    CORRELATIONS,
+    DRIVERS,
+    MODELS,
+    Drivers,
+    frames,
+)
 from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError
 from telemetry_assets.analyses.shared.machines import machine_series, machines
 from telemetry_assets.signals.clocks import needs_zone, on_one_clock
@@ -87,7 +95,7 @@ ANALYSIS = Analysis(
     question="Which metrics move with power, and how well do they predict it?",
     group="power_drivers",
     reads=("signals", "aligned_grid", "signal_series", "entities"),
-    tables=(CORRELATIONS, BASELINES, MODELS, DRIVERS),
+    tables=(CORRELATIONS, BASELINES, MODELS, DRIVERS, CHANGES),
     module=__name__,
     settings=("energy.same_host", "grid.step"),
     compute=compute,

@@ -27,9 +27,10 @@ _FOLLOWS_POWER = re.compile(
     r"|(^|_)(pwr|k?wh?|rapl|temps?|fans?|rpm|volts?|voltage|amps?|amperes?|current|cost|price|pue|pif|heat)\d*(_|$)"
 )
 _UNITS_OF_EFFECTS = ("W", "J", "V", "A", "°C", "°F", "rpm")
-# The free part of a resource only mirrors its use. The other names count time.
+# The free part of a resource only mirrors its use. The other names count time, or are codes and not amounts.
 _NO_DRIVER = re.compile(
     r"(^|_)(idle|free|available|uptime|elapsed|timestamp|boot|epoch|index)(_|$)|^node_time"
+    r"|throttl|(^|_)(reasons?|mask|bitmask|flags?|p?state|status|xid)(_|$)"
 )
 _LEVEL = re.compile(r"clock|freq|ipc|cpi")
 

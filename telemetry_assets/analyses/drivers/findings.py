@@ -1,11 +1,14 @@
-"""The findings and measures on what drives power."""
+"""The key figures on what drives power, and the finding on a change in what the same load draws.
+
+A driver measures work, and work is not waste, so no driver is offered as a saving.
+"""
 
 from collections.abc import Iterator
 from operator import itemgetter
 
 import polars as pl
 
-from telemetry_assets.analyses.drivers.candidates import is_level
+from telemetry_assets.analyses.drivers import changes
 from telemetry_assets.analyses.drivers.models import MIN_READINGS
 from telemetry_assets.analyses.drivers.regression import BLOCKS
 from telemetry_assets.analyses.drivers.summary import (
@@ -19,16 +22,32 @@ from telemetry_assets.analyses.drivers.summary import (
 )
 from telemetry_assets.analyses.drivers.tables import Drivers
 from telemetry_assets.analyses.shared.base import Conclusions, Finding, Measure
-from telemetry_assets.catalogue.metrics import CATALOGUE
-from telemetry_assets.words import amount, count, listing, percent
+from telemetry_assets.analyses.shared.naming import called, when
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.words import amount, count, duration, energy, listing, percent
 
 _NOTABLE_SHARE = 0.1
+# A shorter recording has a model in the tables, but is too little to describe a machine by.
+_MIN_SECONDS = 60
 _NO_MODEL = f"A power model needs {MIN_READINGS} readings of power beside a metric of the machine's activity."
 
 
 def conclude(work: Drivers) -> Conclusions:
     leading = leading_models(work.models).to_dicts()
-    findings = [_model_finding(model, work.models, work.terms) for model in leading[:1]]
+    seconds, readings = (
+        work.series.filter(pl.col("domain").is_not_null())
+        .select((pl.col("stop") - pl.col("start")).dt.total_seconds().max().fill_null(0), pl.max("samples"))
+        .row(0)
+    )
+    findings = list(_changes(work.changes))
+    if seconds >= _MIN_SECONDS:
+        findings += [_model_finding(model, work.models, work.terms) for model in leading[:1]]
+        findings += _two_clusters(typical(work.correlations))
+    searched = (
+        work.models["beats_shifted"].any()
+        and seconds >= changes.MIN_SECONDS
+        and readings >= changes.MIN_READINGS
+    )
     errors = [
         Measure("power_model_error_watts", "Power model error", error, "W", spread, BLOCKS, subject=target)
         for target, error, spread in map(
@@ -36,7 +55,41 @@ def conclude(work: Drivers) -> Conclusions:
         )
     ]
     limits = " ".join(filter(None, (None if leading else _NO_MODEL, work.withheld)))
-    return Conclusions([*findings, *_two_clusters(typical(work.correlations))], errors, limits=limits or None)
+    examined = ["a change in the power drawn for the same load"] if searched else []
+    return Conclusions(findings, errors, limits=limits or None, examined=examined)
+
+
+def _changes(found: pl.DataFrame) -> Iterator[Finding]:
+    """One finding for rises and one for falls. Meters nest, so only the largest that changed is quoted."""
+    found = found.with_columns(watts=pl.col("after_watts") - pl.col("before_watts"))
+    for rose in (True, False):
+        part = found.filter((pl.col("watts") > 0) == rose)
+        if part.is_empty():
+            continue
+        target = part.sort("after_watts", "target")["target"][-1]
+        part = part.filter(target=target).sort(-pl.col("watts").abs(), "entity", "trial")
+        worst, members = part.row(0, named=True), part["entity"].unique(maintain_order=True).to_list()
+        joules = abs(float((part["watts"] * part["seconds"]).sum()))
+        others = f" The same happened on {listing(list(map(called, members[1:])))}." if members[1:] else ""
+        yield Finding(
+            "power_relation_changed",
+            "warning" if rose else "info",
+            listing(members),
+            f"From {when(worst['time'])}, {called(worst['entity'])} drew {amount(abs(worst['watts']), 'W')} "
+            f"({percent(abs(worst['watts'] / worst['before_watts']))}) {'more' if rose else 'less'} {named(target)} "
+            f"for the same load.{others} That is {energy(joules)} {'more' if rose else 'less'} so far.",
+            "Find what changed then: firmware, a power cap, cooling, or a kind of work that these metrics do not "
+            "show. A fixed benchmark, compared with an earlier run or another machine, tells hardware from work.",
+            f"For {duration(worst['seconds'])} it averaged {amount(worst['after_watts'], 'W')}, where the earlier "
+            f"relation to {listing(list(map(named, worst['inputs'].split(', '))))} gives "
+            f"{amount(worst['before_watts'], 'W')}. The change is abrupt, and both sides cover the same loads.",
+            cost=joules / 3.6e6 if rose else None,
+            cost_unit="kWh" if rose else None,
+            confidence="medium",
+            chart="model",
+            trial=worst["trial"] if part["trial"].n_unique() == 1 else None,
+            members=tuple(members),
+        )
 
 
 def _two_clusters(relations: pl.DataFrame) -> Iterator[Finding]:
@@ -49,56 +102,58 @@ def _two_clusters(relations: pl.DataFrame) -> Iterator[Finding]:
             f"The correlation of {named(row['target'])} with {named(row['metric'])} (r = {row['pearson']:.2f}) "
             "only tells a low state from a high one: within either state it says little about power.",
             f"Use {named(row['metric'])} to tell idle from busy, and not to estimate watts.",
-            f"On {row['entity']}, {correlation_reading(row)}",
+            f"On {called(row['entity'])}, {correlation_reading(row)}",
             chart="correlations",
+            members=(row["entity"],),
+            key_figure=True,
         )
 
 
 def _model_finding(model: Row, models: pl.DataFrame, drivers: pl.DataFrame) -> Finding:
-    target, where = named(model["target"]), f" on {model['entity']}" if model["entity"] else ""
+    target, entity = named(model["target"]), model["entity"]
+    where = f" on {called(entity)}" if entity not in (None, UNKNOWN) else ""
+    own = models.filter(pl.col("target") == model["target"], pl.col("entity").is_not_null())
+    members = tuple(own["entity"])
     if not model["explains"]:
-        own = models.filter(pl.col("target") == model["target"], pl.col("entity").is_not_null())
         explained = int(own["explains"].sum())
         if model["entity"] is None and explained > own.height / 2:
             message = (
                 f"No one model explains {target} everywhere, though {explained:,} of {count(own.height, 'model')} "
                 "of single entities do."
             )
-            advice = "The hardware or its work differs: use each entity's own row of power_models."
+            advice = "Use each entity's own row of power_models."
         else:
-            message = (
-                f"The recorded metrics explain nothing of {target}{where}: no model clearly beats its mean."
-            )
-            advice = "Record CPU time, instructions, memory traffic or GPU use at the meter's cadence."
+            message = f"The recorded metrics do not explain the variation in {target}{where}."
+            advice = "A model needs a load that varies, and CPU or GPU use recorded at the meter's cadence."
         return Finding(
-            "power_unexplained", "info", model["target"], message, advice, model_reading(model), chart="model"
+            "power_unexplained",
+            "info",
+            model["target"],
+            message,
+            advice,
+            model_reading(model),
+            chart="model",
+            members=members,
+            key_figure=True,
         )
     terms = drivers_of(model, drivers)
     major = terms.filter(pl.col("share") >= _NOTABLE_SHARE)
     shares = listing(
         [f"{named(name)} ({percent(share)})" for name, share in major.select("metric", "share").rows()]
     )
-    idle, mean = amount(model["idle_watts"], "W"), amount(model["mean_watts"], "W")
-    rest = f" It gives {idle} at rest, against a mean of {mean}."
+    idle, mean = model["idle_watts"], model["mean_watts"]
+    parts = f" Of the mean {amount(mean, 'W')}, it puts {amount(idle, 'W')} at rest and "
+    parts += f"{amount(mean - idle, 'W')} with the work."
     return Finding(
         "power_drivers",
         "info",
         model["target"],
-        f"A model explains {percent(max(model['r2'], 0))} of the variation in {target}{where}, mostly by {shares}."
-        + (rest if model["idle_observed"] else ""),
-        _lever(terms),
+        f"A model explains {percent(model['r2'])} of the variation in {target}{where}, mostly by {shares}."
+        + (parts if model["idle_observed"] else ""),
+        "Use it to estimate power where there is no meter. Its inputs mark work, so they are no list of savings.",
         model_reading(model),
         confidence="high" if model["r2"] >= 0.8 else "medium" if model["r2"] >= 0.5 else "low",
         chart="model",
+        members=members,
+        key_figure=True,
     )
-
-
-def _lever(terms: pl.DataFrame) -> str:
-    """The memory in use, or a clock, marks work without causing its power."""
-    for metric, watts in terms.filter(pl.col("mean_watts") > 0).select("metric", "mean_watts").rows():
-        if not is_level(metric, CATALOGUE[metric].unit if metric in CATALOGUE else None):
-            return (
-                f"To save power, look first at {named(metric)}, which goes with {amount(watts, 'W')} of the mean. "
-                "The model shows association, so measure any change."
-            )
-    return "Use the model to estimate power only: its inputs mark work and do not cause it."

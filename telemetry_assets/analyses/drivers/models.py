@@ -7,19 +7,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from telemetry_assets.analyses.drivers import changes
 from telemetry_assets.analyses.drivers.candidates import is_level, may_drive
-from telemetry_assets.analyses.drivers.regression import BLOCKS, fit_model
-from telemetry_assets.analyses.drivers.tables import DRIVERS, MODELS
+from telemetry_assets.analyses.drivers.chance import related_inputs
+from telemetry_assets.analyses.drivers.regression import BLOCKS, fit_curve, fit_model
+from telemetry_assets.analyses.drivers.tables import CHANGES, DRIVERS, MODELS
 from telemetry_assets.analyses.shared.align import is_coarser, means_on
 from telemetry_assets.analyses.shared.machines import Signal
 from telemetry_assets.catalogue.metrics import CATALOGUE
-from telemetry_assets.signals.traces import Times, Values
+from telemetry_assets.signals.traces import SECOND, Times, Values
 
 MIN_READINGS = 4 * BLOCKS
 _POOLED_READINGS = 100_000
 _MAX_INPUTS = 60
 _MIN_COMPLETE_SHARE = 0.5
-_EXPLAINS = 0.9
+_EXPLAINS, _MIN_R2 = 0.9, 0.2
+# A pooled model also fits differences between entities, so more than this share must show the relation in time.
+_MIN_RELATED_SHARE = 1 / 3
+# An activity rests at zero only if its readings come within this share of their range of zero.
+_NEAR_ZERO = 0.15
 # Idle power is observed where the lowest readings, outliers aside, miss it by less than this share of the rest.
 _NEAR_REST, _RARE = 0.15, 0.02
 _TERM = ("metric", "coefficient", "rest", "mean_watts", "share")
@@ -87,30 +93,54 @@ class Modeller:
         self._thinned: dict[str, list[Sample]] = defaultdict(list)
         self._models: list[dict[str, Any]] = []
         self._drivers: list[dict[str, Any]] = []
+        self._changes: list[dict[str, Any]] = []
+        self._related: Counter[str] = Counter()
         self.held_out: dict[str, pl.DataFrame] = {}
 
     def add(self, sample: Sample) -> None:
-        self._fit(sample)
+        related = related_inputs(sample.rows)
+        self._related[sample.target] += bool(len(related))
+        self._fit(sample, bool(len(related)))
+        if len(related):
+            self._find_change(sample, sample.rows[related], [sample.inputs[i] for i in related])
         share = max(MIN_READINGS, _POOLED_READINGS // self._signals_of_target[sample.target])
         # At random, since every nth reading could fall on the same phase of a periodic load.
         kept = (self._random.random(len(sample.time)) < share / len(sample.time)).nonzero()[0]
         thinned = sample._replace(time=sample.time[kept], rows=sample.rows.take(kept, 1))
         self._thinned[sample.target].append(thinned)
 
-    def finish(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """`power_models` and `power_drivers`."""
-        for samples in self._thinned.values():
+    def finish(self) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+        """`power_models`, `power_drivers` and `power_changes`."""
+        for target, samples in self._thinned.items():
             if len(samples) > 1 and (pooled := _pooled(samples)):
-                self._fit(pooled)
+                self._fit(pooled, self._related[target] > _MIN_RELATED_SHARE * len(samples))
         models, drivers = MODELS.from_rows(self._models), DRIVERS.from_rows(self._drivers)
-        return MODELS.conform(models), DRIVERS.conform(drivers)
+        return (
+            MODELS.conform(models),
+            DRIVERS.conform(drivers),
+            CHANGES.conform(CHANGES.from_rows(self._changes)),
+        )
 
-    def _fit(self, sample: Sample) -> None:
-        fit = fit_model(sample.rows)
+    def _find_change(self, sample: Sample, inputs: Values, names: list[str]) -> None:
+        time = sample.time
+        if len(time) < changes.MIN_READINGS or time[-1] - time[0] < changes.MIN_SECONDS * SECOND:
+            return
+        if change := changes.find_change(inputs, sample.rows[-1]):
+            seconds = (len(time) - change.index) * float(np.median(np.diff(time))) / SECOND
+            self._changes.append(
+                {"trial": sample.trial, "entity": sample.entity, "target": sample.target, "seconds": seconds}
+                | {"time": int(time[change.index]), "inputs": ", ".join(names)}
+                | {"before_watts": change.before_watts, "after_watts": change.after_watts}
+            )
+
+    def _fit(self, sample: Sample, related: bool) -> None:
+        line = fit_model(sample.rows)
+        fit = (related and line.coefficients.any() and fit_curve(sample.rows, line)) or line
         key = {"trial": sample.trial, "entity": sample.entity, "target": sample.target}
         used = np.flatnonzero(fit.coefficients)
         better = (fit.block_errors < fit.baseline_block_errors).sum()
-        explains = bool(len(used) and fit.mae <= _EXPLAINS * fit.baseline_mae and better > BLOCKS / 2)
+        beats_mean = fit.mae <= _EXPLAINS * fit.baseline_mae and better > BLOCKS / 2 and fit.r2 >= _MIN_R2
+        explains = bool(len(used) and related and beats_mean)
         mean = float(sample.rows[-1].mean())
         model = key | {
             "mae_watts": fit.mae,
@@ -120,6 +150,9 @@ class Modeller:
             "explains": explains,
             "n": len(sample.time),
             "mean_watts": mean,
+            "form": "linear" if fit is line else "monotone",
+            "linear_mae_watts": line.mae,
+            "beats_shifted": related,
         }
         if explains:
             slopes, values, names = (
@@ -128,14 +161,16 @@ class Modeller:
                 [sample.inputs[i] for i in used],
             )
             quietest = sample.rows[-1].argpartition(lowest := int(_RARE * len(sample.time)))[: lowest + 1]
-            # An activity that raises power rests at zero. Anything else rests where it is when power is lowest.
+            # An activity that raises power, and was seen near zero, rests there. Anything else rests where it
+            # is when power is lowest, so that nothing is extrapolated beyond the readings.
             activity = (fit.correlations[used] > 0) & ~np.isin(names, list(sample.levels))
+            activity &= values.min(1) <= _NEAR_ZERO * np.ptp(values, axis=1)
             rest = np.where(activity, values.min(1).clip(max=0), values[:, quietest].mean(1))
             model["idle_watts"] = idle = fit.intercept + slopes @ rest
             miss = abs(sample.rows[-1, quietest[-1]] - idle)
             # Levels alone say nothing of whether the hardware ever stopped working.
             stops = bool((rest <= 0).any()) and idle < mean
-            model["idle_observed"] = bool(stops and miss <= _NEAR_REST * (mean - idle) + 2 * fit.mae)
+            model["idle_observed"] = bool(stops and miss <= _NEAR_REST * (mean - idle) + 2 * line.mae)
             terms = zip(names, slopes, rest, slopes * (values.mean(1) - rest), fit.shares[used], strict=True)
             self._drivers += [key | dict(zip(_TERM, term, strict=True)) for term in terms]
         self._models.append(model)

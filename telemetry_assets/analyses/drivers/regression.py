@@ -1,4 +1,4 @@
-"""Least squares with forward selection, validated on blocks of time."""
+"""Least squares with forward selection, and a monotone curve through its predictions, validated on blocks of time."""
 
 from typing import NamedTuple
 
@@ -16,10 +16,13 @@ _MIN_GAIN = 0.01
 # Of inputs that leave within this share of the least variance, the first is taken.
 _AS_GOOD = 0.02
 _COLLINEAR = 1e-6
+# The curve replaces the line only where its error is at most this share of the line's, and lower in most blocks.
+_CURVE_WINS = 0.95
 
 
 class Fit(NamedTuple):
-    """`coefficients` are zero for the inputs left out. `predicted` is from the blocks' held-out models.
+    """`coefficients` are zero for the inputs left out. `predicted` is from the blocks' held-out models,
+    whose coefficients are `block_coefficients`.
 
     `shares` divide the explained variance among the inputs; `correlations` are their own with the target."""
 
@@ -33,9 +36,10 @@ class Fit(NamedTuple):
     mae: float
     baseline_mae: float
     r2: float
+    block_coefficients: Floats
 
 
-def _select(covariance: Floats, n: Floats) -> Floats:
+def select(covariance: Floats, n: Floats) -> Floats:
     """Coefficients for a stack of covariance matrices whose last variable is the target.
 
     Inputs join one at a time, by the sweep operator.
@@ -76,7 +80,7 @@ def fit_model(rows: Floats) -> Fit:
     training = [*(train for train, _ in folds), np.arange(len(target))]
     covariance = np.array([np.cov(scaled[:, train], bias=True) for train in training])
     means = np.array([rows[:, train].mean(1) for train in training])
-    slopes = _select(covariance, np.array([len(train) for train in training])) * scales[-1] / scales[:-1]
+    slopes = select(covariance, np.array([len(train) for train in training])) * scales[-1] / scales[:-1]
     intercepts = means[:, -1] - (slopes * means[:, :-1]).sum(1)
     block = np.repeat(np.arange(BLOCKS), sizes := [len(test) for _, test in folds])
     predicted = intercepts[block] + np.einsum("ij,ji->i", slopes[block], rows[:-1])
@@ -84,7 +88,31 @@ def fit_model(rows: Floats) -> Fit:
     shares, correlations = _relative_weights(covariance[-1], slopes[-1] != 0)
     by_block = np.bincount(block, errors) / sizes, np.bincount(block, baseline) / sizes
     overall = errors.mean(), baseline.mean(), 1 - np.mean(errors**2) / target.var()
-    return Fit(slopes[-1], float(intercepts[-1]), shares, correlations, predicted, *by_block, *overall)
+    return Fit(
+        slopes[-1], float(intercepts[-1]), shares, correlations, predicted, *by_block, *overall, slopes[:-1]
+    )
+
+
+def fit_curve(rows: Floats, line: Fit) -> Fit | None:
+    """The line's weighted sum of the inputs through a rising curve, if that predicts held-out blocks better.
+
+    Power rises steeply from idle and flattens near its cap, which a line cannot follow.
+    """
+    from sklearn.isotonic import IsotonicRegression
+    from sklearn.model_selection import KFold
+
+    target, blocks = rows[-1], []
+    for slopes, (train, test) in zip(line.block_coefficients, KFold(BLOCKS).split(rows.T), strict=True):
+        load = slopes @ rows[:-1]
+        curve = IsotonicRegression(out_of_bounds="clip").fit(load[train], target[train])
+        blocks.append((curve.predict(load[test]), target[test]))
+    by_block = np.array([np.abs(predicted - measured).mean() for predicted, measured in blocks])
+    predicted = np.concatenate([predicted for predicted, _ in blocks])
+    errors = np.abs(predicted - target)
+    if errors.mean() > _CURVE_WINS * line.mae or (by_block < line.block_errors).sum() <= BLOCKS / 2:
+        return None
+    r2 = 1 - np.mean(errors**2) / target.var()
+    return line._replace(predicted=predicted, block_errors=by_block, mae=errors.mean(), r2=r2)
 
 
 def _relative_weights(covariance: Floats, chosen: NDArray[np.bool_]) -> tuple[Floats, Floats]:

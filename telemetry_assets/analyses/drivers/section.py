@@ -90,6 +90,7 @@ def _model_blocks(work: Drivers) -> Iterator[Block]:
             **({"trial": "Trial"} if models["trial"].drop_nulls().n_unique() > 1 else {}),
             "entity": "Entity",
             "target": "Power signal",
+            "form": "Form",
             "mae_watts": "Error (W)",
             "baseline_mae_watts": "Error of the mean (W)",
             "r2": "R²",
@@ -103,7 +104,7 @@ def _model_blocks(work: Drivers) -> Iterator[Block]:
 
 def _shares(name: str, model: Row, terms: pl.DataFrame) -> Chart:
     shares = pl.DataFrame({"driver": list(map(named, terms["metric"])), "share": 100 * terms["share"]})
-    idle = "At rest the model" if model["idle_observed"] else "Extrapolated to rest, which was never seen, it"
+    idle = "At rest the model" if model["idle_observed"] else "At the lightest load seen, the model"
     return Chart(
         name,
         f"Drivers of {named(model['target'])}",

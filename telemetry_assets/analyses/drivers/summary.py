@@ -69,8 +69,10 @@ def model_reading(model: Row) -> str:
         f"On held-out time the model is off by {amount(model['mae_watts'], 'W')} on average, against "
         f"{amount(model['baseline_mae_watts'], 'W')} for predicting the mean"
     )
-    return (
-        f"{errors} (R² {model['r2']:.2f}, N {model['n']:,})."
-        if model["explains"]
-        else f"{errors}: it explains nothing."
-    )
+    if model["form"] == "monotone":
+        errors += f" and {amount(model['linear_mae_watts'], 'W')} for a straight line"
+    if model["explains"]:
+        return f"{errors} (R² {model['r2']:.2f}, N {model['n']:,})."
+    if not model["beats_shifted"]:
+        return f"{errors}. Its inputs fit no better than time-shifted copies of them, so it explains nothing."
+    return f"{errors}. With an R² of {model['r2']:.2f}, it explains too little to use."

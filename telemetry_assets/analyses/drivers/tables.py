@@ -5,7 +5,7 @@ from typing import NamedTuple
 import polars as pl
 
 from telemetry_assets.analyses.shared.base import Outputs
-from telemetry_assets.schemas.table import ENTITY, TRIAL, Table, flag, integer, number, text
+from telemetry_assets.schemas.table import ENTITY, TRIAL, Table, flag, integer, moment, number, text
 from telemetry_assets.storage.experiment import Experiment
 
 _STATISTICS = (
@@ -70,34 +70,69 @@ _MODEL = (
 
 MODELS = Table(
     "power_models",
-    "A linear model of each power signal, with its error on blocks of time that it was not fitted to.",
+    "A model of each power signal, with its error on blocks of time that it was not fitted to.",
     (
         *_MODEL,
         number("mae_watts", "The mean absolute error on held-out blocks."),
         number("baseline_mae_watts", "The same for predicting the mean of the other blocks."),
         number("r2", "The share of the variance that held-out predictions explain; it can be negative."),
         number("mae_standard_error_watts", "The standard error of `mae_watts` over the blocks."),
-        flag("explains", "Whether the model beats the mean by a tenth, and in most blocks."),
+        flag(
+            "explains",
+            "Whether it `beats_shifted`, beats the mean by a tenth and in most blocks, and has an `r2` of 0.2.",
+        ),
         integer("n", "Readings used."),
         number("mean_watts", "Their mean."),
-        number("idle_watts", "The prediction with all drivers at rest; null unless the model `explains`."),
-        flag("idle_observed", "Whether the data come near that state. If not, `idle_watts` is extrapolated."),
+        number(
+            "idle_watts", "The linear prediction with all drivers at rest; null unless the model `explains`."
+        ),
+        flag(
+            "idle_observed",
+            "Whether the hardware was seen without work. If not, `idle_watts` is its lightest load.",
+        ),
+        text(
+            "form",
+            "`linear`, or `monotone` where a rising curve through the linear prediction has the lower error.",
+        ),
+        number("linear_mae_watts", "The held-out error of the linear form, whichever is kept."),
+        flag(
+            "beats_shifted", "Whether the inputs fit power better than every time-shifted copy of them does."
+        ),
     ),
     key=("target", "trial", "entity"),
 )
 
 DRIVERS = Table(
     "power_drivers",
-    "The terms of each model that explains something: power = idle + the sum of coefficient × (metric − rest).",
+    "The linear terms of each model that explains something: power = idle + the sum of coefficient × (metric − rest).",
     (
         *_MODEL,
         text("metric", "The driver."),
         number("coefficient", "Watts per unit of the driver."),
-        number("rest", "Its value at rest: zero for an activity, else its mean while power is lowest."),
+        number(
+            "rest",
+            "Its value at rest: zero for an activity that was seen near zero, else its mean while power is lowest.",
+        ),
         number("mean_watts", "Its term's mean. With `idle_watts` these add up to the mean power."),
         number("share", "Its part of the variation that the model explains. A model's shares add up to 1."),
     ),
     key=("target", "trial", "entity", "metric"),
+)
+
+CHANGES = Table(
+    "power_changes",
+    "Abrupt, lasting changes in the power that a machine or GPU draws for the same load: one per signal at most.",
+    (
+        TRIAL,
+        ENTITY,
+        text("target", "The power signal."),
+        moment("time", "The first reading after the change."),
+        number("before_watts", "The mean power that the load from then on would have taken before."),
+        number("after_watts", "The mean power that it took."),
+        number("seconds", "The recorded time since the change."),
+        text("inputs", "The metrics that stand for the load."),
+    ),
+    key=("target", "trial", "entity"),
 )
 
 
@@ -108,6 +143,7 @@ class Drivers(NamedTuple):
     baselines: pl.DataFrame
     models: pl.DataFrame
     terms: pl.DataFrame
+    changes: pl.DataFrame
     held_out: dict[str, pl.DataFrame]
     withheld: str | None
     experiment: Experiment
@@ -116,4 +152,4 @@ class Drivers(NamedTuple):
 
 def frames(work: Drivers) -> Outputs:
     correlations = {CORRELATIONS.name: work.correlations, BASELINES.name: work.baselines}
-    return correlations | {MODELS.name: work.models, DRIVERS.name: work.terms}
+    return correlations | {MODELS.name: work.models, DRIVERS.name: work.terms, CHANGES.name: work.changes}

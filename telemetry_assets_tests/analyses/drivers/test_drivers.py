@@ -162,7 +162,11 @@ def test_kepler_gives_its_published_coefficients_and_error():
         (3, 187, 0.9794, 0.9310), abs=1e-4
     )
     model = one(result, "power_models", target="package_power_watts")
-    assert model["mae_watts"] <= 1.1 * 4.66 and model["baseline_mae_watts"] == pytest.approx(48.17, abs=0.01)
+    assert (
+        model["mae_watts"] <= 3
+        and model["linear_mae_watts"] <= 4.66
+        and model["baseline_mae_watts"] == pytest.approx(48.17, abs=0.01)
+    )
 
 
 @pytest.mark.slow
