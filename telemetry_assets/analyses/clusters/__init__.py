@@ -8,14 +8,24 @@ import polars as pl
 
 from telemetry_assets.analyses.clusters import describe, findings, outliers, section, tables
 from telemetry_assets.analyses.clusters.grouping import group
-from telemetry_assets.analyses.clusters.members import MIN_MEMBERS, NOUNS, members_of
+from telemetry_assets.analyses.clusters.members import MIN_MEMBERS, MIN_READINGS, NOUNS, members_of
 from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError
 from telemetry_assets.storage.experiment import Experiment
 
 
+def _brief_kinds(experiment: Experiment) -> frozenset[str]:
+    """A host is also described by its GPUs and CPUs, so their readings count for it."""
+    series = experiment.series
+    own = series.group_by("kind", "trial", "entity").agg(pl.max("samples"))
+    hosts = series.group_by("trial", "host").agg(pl.max("samples"))
+    usual = dict(own.group_by("kind").agg(pl.median("samples")).rows()) | {"node": hosts["samples"].median()}
+    return frozenset(kind for kind in NOUNS if 0 < (usual.get(kind) or 0) < MIN_READINGS)
+
+
 def compute(experiment: Experiment) -> describe.Clusters:
     features = {kind: experiment.table(f"{kind}_features") for kind in NOUNS}
-    hosts = outliers.outlying_hosts(features["node"])
+    brief = _brief_kinds(experiment)
+    hosts = outliers.outlying_hosts(features["node"].clear() if "node" in brief else features["node"])
     crowded = outliers.crowded_cpus(features["lwp"], features["hwt"])
     kinds = []
     for members in filter(None, (members_of(experiment, kind) for kind in NOUNS)):
@@ -24,9 +34,10 @@ def compute(experiment: Experiment) -> describe.Clusters:
         if members.kind == "lwp":
             apart = outliers.outlying_threads(members, grouping)
         kinds.append(describe.Kind(members, grouping, describe.descriptions(members, grouping), apart))
-    if not kinds and hosts.is_empty() and crowded.is_empty():
+    comparable = any(features[kind].height >= outliers.MIN_HOSTS for kind in {"node", "gpu"} - brief)
+    if not kinds and not comparable and crowded.is_empty():
         raise NotApplicableError(f"It needs at least {MIN_MEMBERS} threads, GPUs, hosts or pods that differ.")
-    return describe.Clusters(kinds, hosts, crowded, features)
+    return describe.Clusters(kinds, hosts, crowded, features, brief)
 
 
 ANALYSIS = Analysis(
@@ -34,7 +45,7 @@ ANALYSIS = Analysis(
     title="Clusters",
     question="Which threads, GPUs, hosts and pods behave alike, and which stand apart?",
     group="clusters",
-    reads=(*(f"{kind}_features" for kind in NOUNS), "render_hosts", "entities"),
+    reads=(*(f"{kind}_features" for kind in NOUNS), "render_hosts", "entities", "signal_series"),
     settings=("clusters.k",),
     tables=(tables.ASSIGNMENTS,),
     module=__name__,

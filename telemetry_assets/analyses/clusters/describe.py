@@ -26,12 +26,20 @@ class Kind(NamedTuple):
 
 
 class Clusters(NamedTuple):
-    """`hosts` are the outlying ones, `crowded` the crowded CPUs, and `features` the feature tables by kind."""
+    """`hosts` are the outlying ones, `crowded` the crowded CPUs, and `features` the feature tables by kind.
+
+    `brief` has the kinds whose members have too few readings to be compared.
+    """
 
     kinds: list[Kind]
     hosts: pl.DataFrame
     crowded: pl.DataFrame
     features: dict[str, pl.DataFrame]
+    brief: frozenset[str]
+
+    @property
+    def judged(self) -> list[Kind]:
+        return [kind for kind in self.kinds if kind.members.kind not in self.brief]
 
 
 def mirrors_hosts(members: Members, grouping: Grouping) -> bool:

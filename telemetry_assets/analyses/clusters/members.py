@@ -15,6 +15,8 @@ from telemetry_assets.storage.experiment import Experiment
 
 NOUNS = {"lwp": "thread", "hwt": "hardware thread", "gpu": "GPU", "node": "host", "pod": "pod"}
 MIN_MEMBERS = 8
+# With fewer readings of each member, a difference between them may be that of a moment.
+MIN_READINGS = 8
 # A feature that more of the members lack would split them by who reports it.
 MAX_MISSING = 0.2
 # Standardizing would blow the noise of a steady reading up to the size of a real difference, so no spread

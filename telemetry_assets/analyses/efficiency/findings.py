@@ -9,13 +9,14 @@ import polars as pl
 from telemetry_assets.analyses.efficiency import totals as sums
 from telemetry_assets.analyses.efficiency.cards import unknown_limits
 from telemetry_assets.analyses.efficiency.tables import POWER_LIMITS
-from telemetry_assets.analyses.efficiency.totals import BOTTLENECKED, IDLE, Totals, by_holder, hours, mean
+from telemetry_assets.analyses.efficiency.totals import BOTTLENECKED, IDLE, Totals, hours, mean
 from telemetry_assets.analyses.shared.base import Conclusions, Finding, Measure
+from telemetry_assets.analyses.shared.naming import called
 from telemetry_assets.analyses.shared.statistics import mean_estimate
 from telemetry_assets.catalogue import gpu_models
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.signals.clocks import needs_zone
-from telemetry_assets.words import amount, count, figure, listing, percent
+from telemetry_assets.words import amount, count, duration, figure, listing, percent
 
 Confidence = Literal["high", "medium", "low"]
 
@@ -25,7 +26,9 @@ _WARNING_SHARE = 0.10
 _WIDESPREAD_SHARE = 0.25
 # In a large fleet, one forgotten pod is a small share and still worth naming.
 _FORGOTTEN_SHARE, _FORGOTTEN_HOURS = 0.8, 2.0
-_BRIEF_SECONDS = 600
+_BRIEF_SECONDS, _GLIMPSE_SECONDS = 600, 60
+_ALWAYS, _MAX_NAMED = 0.95, 3
+_WORKLESS, _PARKED = pl.col("workless"), pl.col("parked").fill_null(False)
 # A measure's name, label and unit, its column and the factor on that, and its good direction.
 _MEANS: tuple[tuple[str, str, str, str, int, Literal["lower", "higher"]], ...] = (
     ("gpu_utilization_percent", "GPU utilization", "%", "utilization_percent", 1, "higher"),
@@ -42,6 +45,7 @@ class _Part:
         self.states = states.filter(where)
         self.gpus = self.states["entity"].n_unique()
         self.snapshot = sums.is_snapshot(states) or not self.states["seconds"].sum()
+        self.glimpse = self.snapshot or sums.seconds_per_gpu(states) < _GLIMPSE_SECONDS
         self.share = self.share_of(pl.lit(True))
         self.facts: dict[str, Any] = self.states.select(
             *map(mean, sums.MEANS), hours=hours(), kwh=sums.kwh(), recoverable=sums.recoverable_hours()
@@ -80,20 +84,34 @@ class _Part:
             return "low"
         return "medium" if pif is None and engine is None else "high"
 
-    def finding(self, warn: bool, hours: float | None = None, **text: Any) -> Finding:
-        """`hours` is the cost where that is less than the whole part. A short look lowers the confidence."""
+    def who(self) -> str:
+        names = list(map(called, self.worst()))
+        return listing(names) if len(names) <= _MAX_NAMED else f"{len(names):,} GPUs ({listing(names, 2)})"
+
+    def finding(
+        self, warn: bool, hours: float | None = None, describes: bool = False, **text: Any
+    ) -> Finding:
+        """`hours` is the cost where that is less than the whole part. A short look lowers the confidence.
+
+        What only `describes` the cards, or rests on a glimpse of them, is a key figure and has no cost.
+        """
         confidence: Confidence = text.pop("confidence", None) or self._idle_confidence()
         brief = sums.seconds_per_gpu(self.all) < _BRIEF_SECONDS
         if self.snapshot or (confidence == "high" and brief):
             confidence = "low" if self.snapshot else "medium"
-        cost = None if self.snapshot else hours or self.facts["hours"]
+        if self.glimpse:
+            text["advice"] = f"Record for {duration(_BRIEF_SECONDS)} or more to see whether this lasts."
+        key_figure = describes or self.glimpse
+        cost = None if key_figure else hours or self.facts["hours"]
         return Finding(
-            severity="warning" if warn and not brief else "info",
+            severity="warning" if warn and not brief and not key_figure else "info",
             cost=cost,
             cost_unit="GPU-hours" if cost else None,
             share=self.share * (cost / self.facts["hours"] if cost else 1),
+            share_of="all GPU time",
             confidence=confidence,
-            **{"evidence": self.evidence()} | text,
+            key_figure=key_figure,
+            **{"evidence": self.evidence(), "members": tuple(self.worst())} | text,
         )
 
 
@@ -102,61 +120,99 @@ def _place(row: dict[str, Any], *keys: str) -> str:
 
 
 def _allocated_idle(totals: Totals) -> Iterator[Finding]:
-    part = _Part(totals.states, IDLE & pl.col("allocated"))
-    pods = by_holder(totals, "cluster", "namespace", "pod").filter(pl.col("idle_gpus") > 0)
-    idle = pl.col("idle_gpu_hours")
-    forgotten = pods.filter(idle >= _FORGOTTEN_HOURS, idle >= _FORGOTTEN_SHARE * pl.col("gpu_hours"))
+    part = _Part(totals.states, _WORKLESS & pl.col("allocated"))
+    idle = pl.col("idle")
+    pods = (
+        totals.holders.group_by("cluster", "namespace", "pod", maintain_order=True)
+        .agg(idle=(pl.col("weight") * _WORKLESS).sum() / 3600, held=pl.sum("weight") / 3600)
+        .filter(idle > 0)
+        .sort(-idle.round(9), "cluster", "namespace", "pod")
+    )
+    forgotten = pods.filter(idle >= _FORGOTTEN_HOURS, idle >= _FORGOTTEN_SHARE * pl.col("held"))
     share = part.share_of(pl.col("allocated"))
     if share < _NOTABLE_SHARE and forgotten.is_empty():
         return
-    namespace = by_holder(totals, "cluster", "namespace").row(0, named=True)
+    namespaces = pods.group_by("cluster", "namespace", maintain_order=True).agg(idle.sum())
+    namespace = namespaces.sort(idle, descending=True, maintain_order=True).row(0, named=True)
     names = [_place(row, "cluster", "namespace", "pod") for row in pods.iter_rows(named=True)]
-    most = "" if part.snapshot else f" ({amount(namespace['idle_gpu_hours'], 'GPU-hours')})"
+    most = "" if part.snapshot else f" ({amount(namespace['idle'], 'GPU-hours')})"
     yield part.finding(
         share >= _WARNING_SHARE,
         code="allocated_idle_gpus",
         subject=_place(namespace, "cluster", "namespace"),
         message=f"{count(part.gpus, 'GPU')} stood allocated but idle {part.size()}: {percent(share)} of the "
         f"allocated GPU time. The namespace {_place(namespace, 'cluster', 'namespace')} holds the most{most}.",
-        advice=f"Ask the owners to release them, starting with {listing(names)}. An idle timeout for "
-        "notebooks, and scaling idle services to zero, keep it from coming back.",
+        advice=f"Ask the owners whether they still need them, starting with {listing(names)}. An idle timeout "
+        "for notebooks, and scaling idle services to zero, keep it from coming back.",
         chart="idle-holders",
+        members=(*part.worst(), *names),
     )
 
 
 def _holding_memory(totals: Totals) -> Iterator[Finding]:
-    part = _Part(totals.states, pl.col("parked"))
-    parked = hours(pl.col("parked").fill_null(False))
-    long = (parked >= _FORGOTTEN_HOURS) & (parked >= _WIDESPREAD_SHARE * hours())
-    forgotten = totals.states.group_by("gpu").agg(long=long)["long"].any()
-    if not part.gpus or (part.share < _NOTABLE_SHARE and not forgotten and not part.snapshot):
+    """The time that pods held is costed as `allocated_idle_gpus`, so it is only described here."""
+    for allocated in (False, True):
+        holds = _WORKLESS & _PARKED & (pl.col("allocated") == allocated)
+        part = _Part(totals.states, holds)
+        long = (hours(holds) >= _FORGOTTEN_HOURS) & (hours(holds) >= _WIDESPREAD_SHARE * hours())
+        forgotten = totals.states.group_by("gpu").agg(long=long)["long"].any()
+        if not part.gpus or (part.share < _NOTABLE_SHARE and not forgotten and not part.snapshot):
+            continue
+        yield part.finding(
+            part.share >= _WARNING_SHARE,
+            describes=allocated,
+            code="idle_gpus_holding_memory",
+            subject=listing(part.worst()),
+            message=f"{part.who()} held {figure(part.facts['memory_used_bytes'] / 2**30)} GiB of memory"
+            f"{' each, on average,' if part.gpus > 1 else ''} and did no work {part.size()}.",
+            advice="A loaded model without traffic, an open notebook and a stalled job all look like this. "
+            "`nvidia-smi` names the process, and its log or its owner can tell whether it is still needed.",
+            chart="classes",
+        )
         return
-    yield part.finding(
-        part.share >= _WARNING_SHARE,
-        code="idle_gpus_holding_memory",
-        subject=listing(part.worst()),
-        message=f"{count(part.gpus, 'GPU')} held {figure(part.facts['memory_used_bytes'] / 2**30)} GiB of memory"
-        f"{' on average' if part.gpus > 1 else ''} and did nothing, {part.size()}.",
-        advice=f"Look at {listing(part.worst(), 2)} for a model server without traffic, an open notebook or a "
-        "hung process. Stop it, or let it share a card.",
-        chart="classes",
-    )
 
 
 def _unused(totals: Totals) -> Iterator[Finding]:
-    part = _Part(totals.states, IDLE & ~pl.col("allocated"))
-    if part.share < _WIDESPREAD_SHARE:
-        return
+    """Cards that never work are a finding. Idle time between jobs only describes the fleet."""
+    free = _WORKLESS & ~pl.col("allocated") & ~_PARKED
+    weight = pl.col("weight")
+    always = (weight * free).sum().over("entity") >= _ALWAYS * weight.sum().over("entity")
+    part = _Part(totals.states, free & always)
+    if describes := not part.gpus or part.glimpse:
+        part = _Part(totals.states, free)
+        if part.share < _WIDESPREAD_SHARE:
+            return
     state = "idle with no pod" if totals.holders.height else "idle"
     yield part.finding(
         False,
+        describes=describes,
         code="idle_gpus",
-        subject="all GPUs",
-        message=f"{count(part.gpus, 'GPU')} stood {state} {part.size()}: {percent(part.share)} of all GPU time.",
+        subject="all GPUs" if describes else listing(part.worst()),
+        message=f"{part.who()} stood {state}{'' if describes else ' throughout,'} {part.size()}: "
+        f"{percent(part.share)} of all GPU time.",
         advice="If no work waits for them, use fewer GPUs or power nodes down. If work does wait, find what "
         "keeps it from them.",
         chart="classes",
     )
+
+
+def _lightly_used(totals: Totals) -> Iterator[Finding]:
+    weight = pl.col("weight")
+    light = (mean("utilization_percent") < gpu_models.IDLE_BELOW_PERCENT) & (weight.sum() >= _BRIEF_SECONDS)
+    working = (weight * _WORKLESS).sum() < _WIDESPREAD_SHARE * weight.sum()
+    part = _Part(totals.states, (light & working).over("gpu") & ~_WORKLESS)
+    if part.gpus:
+        yield part.finding(
+            False,
+            describes=True,
+            confidence="medium",
+            code="lightly_used_gpus",
+            subject=listing(part.worst()),
+            message=f"{part.who()} had work, but at only {amount(part.facts['utilization_percent'], '%')} "
+            f"utilization, {part.size()}.",
+            advice="If its memory and latency allow, such work can share a card through MIG or time slicing.",
+            chart="classes",
+        )
 
 
 def _bottlenecked(totals: Totals) -> Iterator[Finding]:
@@ -243,6 +299,7 @@ def _xid_errors(errors: pl.DataFrame, cards: pl.DataFrame) -> Iterator[Finding]:
         f"The first was on {first['entity']} at {first['time']:%Y-%m-%d %H:%M} UTC. A code that stood from the "
         "start is not counted, and the same code twice in a row cannot be seen.",
         confidence="high",
+        members=tuple(errors["entity"]),
     )
 
 
@@ -290,13 +347,27 @@ def _limits(cards: pl.DataFrame) -> str | None:
     return f"{'; '.join(named)}." if named else None
 
 
+def _examined(states: pl.DataFrame) -> Iterator[str]:
+    if sums.seconds_per_gpu(states) >= _GLIMPSE_SECONDS:
+        if states["utilization_percent_weight"].sum():
+            yield "GPUs left idle"
+        if states["throttled"].count():
+            yield "throttled GPUs"
+
+
 def conclude(work: sums.Efficiency) -> Conclusions:
     found = list(map(_unclear_scale, work.fractions))
-    for finder in (_allocated_idle, _holding_memory, _bottlenecked, _unused, _throttled):
+    for finder in (_allocated_idle, _holding_memory, _bottlenecked, _unused, _lightly_used, _throttled):
         found += finder(work.totals)
     found += _xid_errors(work.xid_errors, work.cards)
     causes = list(unknown_limits(work.cards, work.settings))
     detail = f"Power intensity is left empty where the power limit is unknown: {'; '.join(causes[:3])}."
     checks = [POWER_LIMITS.unless(causes, detail)] if work.cards["has_power"].any() else []
     limits = (_limits(work.cards), needs_zone("the chart over time") if work.mixed_clocks else None)
-    return Conclusions(found, _measures(work.totals), checks, " ".join(filter(None, limits)) or None)
+    return Conclusions(
+        found,
+        _measures(work.totals),
+        checks,
+        " ".join(filter(None, limits)) or None,
+        _examined(work.totals.states),
+    )

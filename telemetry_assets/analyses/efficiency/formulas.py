@@ -9,6 +9,10 @@ CLASS = pl.Enum(CLASSES)
 
 # A monitoring call alone can show as a few percent.
 _NOTHING_BELOW_PERCENT = 5
+# Utilization is sampled, so a card that serves requests reads zero now and then, and training pauses between
+# steps. A card has no work only in a quiet spell that lasts, or that fills half of its recording.
+_MIN_SPELL_SECONDS, _MIN_SPELL_READINGS, _LONG_SPELL_SECONDS = 600, 20, 3600
+_MAX_SPELL_PERCENT = 2
 
 _utilization, _pif = pl.col("utilization_percent"), pl.col("pif")
 
@@ -28,6 +32,24 @@ def _class() -> pl.Expr:
         .then(pl.lit("Moderate", CLASS))
         .otherwise(pl.lit("Inefficient", CLASS))
     )
+
+
+def with_spells(readings: pl.DataFrame) -> pl.DataFrame:
+    """Add `workless` to readings that are in the order of `gpu` and time."""
+    quiet = _utilization < _NOTHING_BELOW_PERCENT
+    known = readings.select("gpu", "seconds", _utilization, quiet=quiet).with_row_index().drop_nulls("quiet")
+    seconds = pl.col("seconds").sum()
+    lasts = ((seconds >= _MIN_SPELL_SECONDS) & (pl.len() >= _MIN_SPELL_READINGS)) | (
+        seconds >= _LONG_SPELL_SECONDS
+    )
+    lasts |= 2 * pl.len() >= pl.col("of_gpu").first()
+    workless = (
+        known.with_columns(spell=pl.struct("gpu", "quiet").rle_id(), of_gpu=pl.len().over("gpu"))
+        .filter("quiet")
+        .filter((lasts & (_utilization.mean() <= _MAX_SPELL_PERCENT)).over("spell"))
+    )
+    flags = pl.repeat(False, readings.height, eager=True).scatter(workless["index"], True)
+    return readings.with_columns(workless=flags)
 
 
 def with_efficiency(readings: pl.DataFrame) -> pl.DataFrame:

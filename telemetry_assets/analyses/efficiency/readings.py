@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from telemetry_assets.analyses.efficiency.formulas import with_efficiency
+from telemetry_assets.analyses.efficiency.formulas import with_efficiency, with_spells
 from telemetry_assets.analyses.shared.holding import held_seconds
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.schemas.table import UTC_TIME
@@ -139,4 +139,4 @@ def read_batch(experiment: Experiment, series: pl.DataFrame, cards: pl.DataFrame
         pl.col("holders").fill_null(0),
         power_limit_watts=pl.coalesce("power_limit_watts", "registry_watts"),
     )
-    return Batch(with_efficiency(rows), holdings)
+    return Batch(with_spells(with_efficiency(rows)), holdings)

@@ -17,7 +17,7 @@ MEANS = (
     *("utilization_percent", "power_watts", "pif", "gap_percent", "realized_tflops"),
     *("memory_used_bytes", "memory_pressure_percent", "tensor_activity_percent", "engine_activity_percent"),
 )
-_STATE = ("gpu", "class", "allocated", "parked", "throttled", "power_capped")
+_STATE = ("gpu", "class", "allocated", "parked", "workless", "throttled", "power_capped")
 _TIMELINE_POINTS = 300
 # Readings that cover less than this per GPU are a snapshot: they say nothing about hours.
 _SNAPSHOT_SECONDS = 10
@@ -139,7 +139,9 @@ def add_up(batches: Iterable[Batch], series: pl.DataFrame, cards: pl.DataFrame) 
         parts.append(
             Totals(
                 _summed(readings, _STATE, MEANS),
-                _summed(held, ("gpu", "namespace", "pod", "class"), ("utilization_percent", "pif")),
+                _summed(
+                    held, ("gpu", "namespace", "pod", "class", "workless"), ("utilization_percent", "pif")
+                ),
                 _summed(readings, ("trial", "bucket"), ("utilization_percent", "pif", "gap_percent")),
                 readings.select("utilization_percent", "pif", "class")[picked],
             )

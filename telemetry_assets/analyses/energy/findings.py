@@ -9,6 +9,7 @@ from telemetry_assets.analyses.energy.nesting import KNOWN_DOMAINS
 from telemetry_assets.analyses.energy.reconcile import exceeding
 from telemetry_assets.analyses.energy.tables import BALANCE, COVERAGE, JOULES_PER_KWH, METERS
 from telemetry_assets.analyses.shared.base import Conclusions, Finding, Measure
+from telemetry_assets.analyses.shared.naming import opening
 from telemetry_assets.analyses.shared.statistics import mean_estimate
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.schemas.checks import CheckResult
@@ -18,6 +19,7 @@ from telemetry_assets.words import amount, count, energy, figure, listing, perce
 
 _NOTABLE_IDLE_SHARE = 0.25
 _NOTABLE_SHARE = 0.05
+_STANDS_OUT = 1.5
 _IDLE_SOURCES = {
     "exporter": "the exporter's idle mode",
     "setting": "energy.idle_watts",
@@ -80,7 +82,8 @@ def conclude(balance: Balance) -> Conclusions:
     if not balance.joules:
         return Conclusions(checks=_checks(balance), limits=" ".join(limits) or None)
     found += filter(None, (_total(balance), _idle(balance), _without_job(balance), _greener(balance)))
-    return Conclusions(found, _measures(balance), _checks(balance), " ".join(limits) or None)
+    examined = ["energy used while no job ran"] if balance.jobs.drop_nulls(["job", "joules"]).height else []
+    return Conclusions(found, _measures(balance), _checks(balance), " ".join(limits) or None, examined)
 
 
 def _shortfall(balance: Balance) -> str:
@@ -97,24 +100,39 @@ def _total(balance: Balance) -> Finding:
             f"{reach(balance)}, comes to {energy(balance.joules)}."
         )
         advice = "Fix or copy these files again to get a total. Move out any that are not readings."
-        return Finding("energy_partial", "warning", "total", message, advice, evidence, chart="consumers")
+        return Finding(
+            "energy_partial",
+            "warning",
+            "total",
+            message,
+            advice,
+            evidence,
+            chart="consumers",
+            members=_hosts(balance.counted),
+        )
     if balance.partial:
         message = (
             f"The whole energy is unknown: meters on {reach(balance)} cover {covered} of all "
             f"machine-time. That part comes to {energy(balance.joules)}."
         )
         advice = "Export the power readings of every machine for the whole period to get a total."
-        return Finding("energy_partial", "info", "total", message, advice, evidence, chart="consumers")
+        return Finding(
+            "energy_partial",
+            "info",
+            "total",
+            message,
+            advice,
+            evidence,
+            chart="consumers",
+            members=_hosts(balance.counted),
+            key_figure=True,
+        )
     whole = balance.counted["domain"].is_in(("wall", "platform")).all()
-    top = ranked(balance.counted, "entity")
+    advice = "Set energy.price_per_kwh and energy.carbon_grams_per_kwh to see its cost and carbon."
     if not whole:
         advice = "For the energy of whole machines, add their IPMI, Redfish or wall readings."
-    elif top.height > 1:
-        advice = f"Look for savings first on {top['name'][0]}, which drew {percent(top['joules'][0] / balance.joules)}."
-    else:
-        advice = "Set energy.price_per_kwh and energy.carbon_grams_per_kwh to see its cost and carbon."
-        if balance.tariffs:
-            advice = "Measure a change against this figure with telemetry compare."
+    elif balance.tariffs:
+        advice = "Measure a change against this figure with telemetry compare."
     grams = complete_sum(balance, "carbon_grams")
     domains, trials = set(balance.counted["domain"]), balance.counted["trial"].n_unique()
     meters = f"the meters for {listing(sorted(domains))}" if domains <= KNOWN_DOMAINS else "the meters given"
@@ -126,7 +144,32 @@ def _total(balance: Balance) -> Finding:
         f"{who} used {energy(balance.joules)}{f' ({carbon(grams)})' if grams else ''}"
         f"{'' if whole else f' on {meters}'}, at {amount(mean_watts(balance), 'W')} {average}."
     )
-    return Finding("energy_total", "info", "total", message, advice, evidence, chart="power", key_figure=True)
+    message += _largest(balance)
+    return Finding(
+        "energy_total",
+        "info",
+        "total",
+        message,
+        advice,
+        evidence,
+        chart="power",
+        members=_hosts(balance.counted),
+        key_figure=True,
+    )
+
+
+def _hosts(rows: pl.DataFrame) -> tuple[str, ...]:
+    return tuple(rows["host"].drop_nulls().unique().sort())
+
+
+def _largest(balance: Balance) -> str:
+    """The machine that used the most, if it stands out from all the others."""
+    hosts = ranked(balance.counted, "host")
+    if hosts.height < 2 or hosts["joules"][0] < _STANDS_OUT * hosts["joules"][1]:
+        return ""
+    return (
+        f" {opening(hosts['name'][0])} used the most: {percent(hosts['joules'][0] / balance.joules)} of it."
+    )
 
 
 def _idle(balance: Balance) -> Finding | None:
@@ -134,20 +177,23 @@ def _idle(balance: Balance) -> Finding | None:
     joules = float(known["idle_joules"].sum())
     if balance.partial or joules < _NOTABLE_IDLE_SHARE * balance.joules:
         return None
-    typical = known.select(pl.median("idle_watts")).item()
+    on_gpus = (known["domain"] == "gpu").all() and known["entity"].n_unique() > known["host"].n_unique()
+    each = known.group_by("trial", "entity" if on_gpus else "host").agg(pl.sum("idle_watts"))
+    typical = each.select(pl.median("idle_watts")).item()
     return Finding(
         "idle_energy",
         "info",
         "idle power",
         f"{percent(joules / balance.joules)} of the energy ({energy(joules)}) is idle power, which flows with "
-        f"or without work: typically {amount(typical, 'W')} per meter.",
+        f"or without work: typically {amount(typical, 'W')} per {'GPU' if on_gpus else 'machine'}.",
         "Only fewer powered hours lower this part: pack the work more tightly and switch off or suspend what is free.",
         f"Idle power from {listing([_IDLE_SOURCES[name] for name in sorted(set(known['idle_basis']))])}, "
         f"on {count(known.height, 'meter')}.",
-        cost=joules / JOULES_PER_KWH,
-        cost_unit="kWh",
         share=joules / balance.joules,
+        share_of="the metered energy",
         chart="consumers",
+        members=_hosts(known),
+        key_figure=True,
     )
 
 
@@ -169,6 +215,7 @@ def _without_job(balance: Balance) -> Finding | None:
         cost_unit="kWh",
         share=joules / balance.joules,
         chart="jobs",
+        members=_hosts(balance.counted),
     )
 
 
@@ -190,7 +237,9 @@ def _greener(balance: Balance) -> Finding | None:
         cost=saving / 1000,
         cost_unit="kg CO₂e",
         share=saving / emitted,
+        share_of="the jobs' carbon",
         chart="intensity",
+        members=tuple(jobs.filter(pl.col("carbon_saving_grams") > 0)["job"]),
     )
 
 

@@ -75,6 +75,8 @@ def _finding(rows: list[Facts], survey: Survey, cost: float, chart: str, **text:
         share=min(cost / whole, 1.0) if timed and whole else None,
         confidence=confidence,
         chart=(f"{chart}-{first['number']}", "imbalance"),
+        members=tuple(row["place"] for row in rows),
+        share_of="the allocatable GPU time",
         **text,
     )
 
@@ -169,6 +171,7 @@ def _findings(survey: Survey, nodegroups: pl.DataFrame) -> Iterator[Finding]:
             "metrics.enableClusterQueueResources.",
             " ".join(filter(None, (unexplained[0]["evidence"], unexplained[0]["assumptions"]))),
             chart=(f"demand-{unexplained[0]['number']}", "imbalance"),
+            members=tuple(row["place"] for row in unexplained),
         )
 
 
@@ -200,4 +203,7 @@ def conclude(survey: Survey) -> Conclusions:
     rows = nodegroups.to_dicts()
     unknown = [row for row in rows if row["diagnosis"] == "unknown"]
     limits = f"No diagnosis for {_names(unknown)}. {unknown[0]['evidence']}" if unknown else None
-    return Conclusions(_findings(survey, nodegroups), _measures(survey, rows), _checks(survey, rows), limits)
+    examined = ["a lasting backlog"] if len(unknown) < len(rows) else []
+    return Conclusions(
+        _findings(survey, nodegroups), _measures(survey, rows), _checks(survey, rows), limits, examined
+    )

@@ -51,6 +51,9 @@ def plateau_finding(workload: Workload, saturation: Saturation | None) -> Findin
         advice = (
             "The offered load looks fixed, and more replicas answer it sooner: choose the count by latency."
         )
+    # The saturation finding has then named this limit, or at least costed the replicas past it.
+    repeats = saturation is not None and saturation.point.replicas <= knee.replicas
+    costed = saturation is not None and saturation.point.replicas < last.replicas
     nearby = points[: points.index(knee) + 4][-8:]
     rates = ", ".join(f"{figure(p.means[names.THROUGHPUT])} at {p.replicas}" for p in nearby)
     return Finding(
@@ -62,7 +65,8 @@ def plateau_finding(workload: Workload, saturation: Saturation | None) -> Findin
         f"{figure(knee.means[names.THROUGHPUT])}{paid}.",
         advice,
         f"Requests per second by measured count: {rates}.",
-        **surplus_cost(0 if speeds_up else last.replicas - knee.replicas, last.replicas),
+        key_figure=repeats,
+        **surplus_cost(0 if speeds_up or costed else last.replicas - knee.replicas, last.replicas),
     )
 
 
@@ -118,6 +122,7 @@ def target_finding(scaling: Scaling, settings: PodSettings, blind_timer: bool) -
         advice,
         evidence,
         confidence="low" if blind_timer else None if measured else "medium",
+        key_figure=not given,
     )
 
 
@@ -156,4 +161,5 @@ def energy_finding(workload: Workload) -> Finding | None:
         f"{count(best, 'replica')}{compared}.",
         advice,
         f"Mean {metered} power, idle draw included, over mean throughput, at {count(len(joules), 'count')}.",
+        key_figure=True,
     )

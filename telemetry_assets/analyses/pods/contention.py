@@ -102,7 +102,8 @@ def _gain(first: Point, point: Point) -> float:
 def surplus_cost(surplus: int, largest: int) -> dict[str, Any]:
     """The fields of a finding that say how many of the `largest` count's replicas bring no gain."""
     unit = "replica" if surplus == 1 else "replicas"
-    return {"cost": surplus, "cost_unit": unit, "share": surplus / largest} if surplus else {}
+    share = {"share": surplus / largest, "share_of": "the largest count measured"}
+    return {"cost": surplus, "cost_unit": unit, **share} if surplus else {}
 
 
 def saturation_finding(scaling: Scaling, saturation: Saturation | None) -> Finding | None:
@@ -151,6 +152,7 @@ def _headroom_finding(scaling: Scaling) -> Finding | None:
         f"The {resource} is {percent(limit.percent / 100)} busy at {figure(last.means[names.THROUGHPUT])} "
         "requests per second, and its busy share has grown with throughput.",
         confidence="low",
+        key_figure=True,
     )
 
 
@@ -167,11 +169,8 @@ def decline_finding(workload: Workload, saturated: bool) -> Finding | None:
         if step > 2 and gain * (step - 1) > _IMMEDIATE_GAIN:
             return None
         pace = "immediate"
-        advice = f"Scale the machine, not the count: there is little to gain past {first.replicas}."
     elif len(points) > 2:
-        held = points[points.index(onset) - 1]
         pace = "gradual"
-        advice = f"Replicas beyond {held.replicas} trade speed for throughput: set a latency target."
     else:
         return None
     before, after = first.means[names.LATENCY], last.means[names.LATENCY]
@@ -184,7 +183,8 @@ def decline_finding(workload: Workload, saturated: bool) -> Finding | None:
         f"{figure(_slowdown(first, onset, saturated), 2)} times as long over a request at "
         f"{onset.counted} as at {first.replicas}"
         + (f", and {figure(worst, 2)} times at {last.replicas}." if last is not onset else "."),
-        advice,
+        "Set `pods.latency_target` to weigh this against the throughput gained.",
         f"Going from {first.replicas} to {second.counted} brought {percent(min(max(gain, 0), 1))} of "
         f"the throughput that separate machines would add.{timed}",
+        key_figure=True,
     )

@@ -84,6 +84,8 @@ def dead_pod_finding(workload: Workload) -> Finding | None:
         cost=lost / 3600,
         cost_unit="pod-hours",
         share=lost / (lost + worked),
+        share_of=f"the pod time of {workload.name}",
+        members=tuple(death.pod if death.pod in death.trace.pods else workload.name for death in deaths),
         trial=deaths[0].trace.trial if len({death.trace.trial for death in deaths}) == 1 else None,
     )
 
@@ -127,11 +129,12 @@ def straggler_finding(workload: Workload) -> Finding | None:
         "warning",
         found[0].pod if len(found) == 1 else workload.name,
         f"In {workload.name}, {listing(list(map(str, found)), 2)}.",
-        "Compare its node, CPU limit, pinning and share of the load with the others', and restart it.",
+        "Compare its node, CPU limit, pinning and share of the load with the others'.",
         "Each pod's time for a request was compared with the median pod's at the same step; "
         f"{count(len(found), 'pod')} "
         f"lagged by over {percent(np.expm1(_STRAGGLING))}, beyond noise and the spread of the rest.",
         trial=found[0].trace.trial if len(found) == 1 else None,
+        members=tuple(fault.pod for fault in found),
     )
 
 

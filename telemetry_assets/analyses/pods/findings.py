@@ -20,13 +20,21 @@ _BETTER: dict[str, Literal["lower", "higher"]] = {names.LATENCY: "lower", names.
 def conclude(work: Scalings) -> Conclusions:
     places = {scaling.workload.name: place for place, scaling in enumerate(work.charted)}
     findings = [
-        replace(finding, chart=charts if scaling.workload.name in places else None)
+        replace(
+            finding,
+            chart=charts if scaling.workload.name in places else None,
+            members=finding.members or (scaling.workload.name,),
+        )
         for scaling in work.all
         for finding, charts in _findings(scaling, work.settings, places.get(scaling.workload.name))
         if finding
     ]
     measures = [measure for workload in work.workloads for measure in _measures(workload)]
-    return Conclusions(findings, measures, limits=_limits(work))
+    serving = [workload for workload in work.workloads if workload.serves]
+    examined = ["pods that stopped working"] if serving else []
+    if any(len(trace.pods) > 1 for workload in serving for trace in workload.traces):
+        examined.append("pods that lag their peers")
+    return Conclusions(findings, measures, limits=_limits(work), examined=examined)
 
 
 def _findings(

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses.regimes.changes import change_points, find_cycle
+from telemetry_assets.analyses.regimes.changes import beyond_noise, change_points, find_cycle
 from telemetry_assets.analyses.regimes.findings import conclude
 from telemetry_assets.analyses.regimes.gauges import (
     MIN_WINDOWS,
@@ -25,7 +25,7 @@ from telemetry_assets.analyses.regimes.gauges import (
 )
 from telemetry_assets.analyses.regimes.labels import IDLE as IDLE
 from telemetry_assets.analyses.regimes.labels import UNLABELLED as UNLABELLED
-from telemetry_assets.analyses.regimes.labels import evidence, label
+from telemetry_assets.analyses.regimes.labels import UNPRODUCTIVE, evidence, label
 from telemetry_assets.analyses.regimes.section import section
 from telemetry_assets.analyses.regimes.tables import PERIODS, REGIMES, Regimes, frames
 from telemetry_assets.analyses.shared.align import in_steps
@@ -40,18 +40,36 @@ from telemetry_assets.storage.experiment import Experiment
 
 _NEEDS = f"Needs at least {MIN_WINDOWS} readings of a machine's power, CPU use, load or GPU utilization."
 _MAX_WINDOWS, _MAX_SEARCHED_MACHINES, _CHARTED_MACHINES = 2000, 100, 4
+# A signal whose standard deviation is a smaller share of its mean only ripples.
+_MIN_CYCLE_SWING = 0.01
 
 
-def _periods(panel: Panel) -> Iterator[dict[str, Any]]:
-    notable = panel.notable()
-    changes = change_points(np.array([panel.row(name) for name in notable]), np.array(list(notable.values())))
-    silences = np.flatnonzero(np.diff(panel.start) > max(DEFAULT_STALENESS, STALE_CADENCES * panel.step)) + 1
-    edges = sorted({0, *changes, *silences.tolist(), len(panel.start)})
+def _means(panel: Panel, edges: list[int]) -> Iterator[dict[str, float]]:
+    """For each period, the means of the gauges that were read in it."""
     present = ~np.isnan(panel.values)
     counts = np.add.reduceat(present, edges[:-1], axis=1, dtype=np.int64).T.tolist()
     sums = np.add.reduceat(np.where(present, panel.values, 0), edges[:-1], axis=1).T.tolist()
-    for (first, last), totals, readings in zip(pairwise(edges), sums, counts, strict=True):
-        means = {name: total / n for name, total, n in zip(panel.signals, totals, readings, strict=True) if n}
+    for totals, readings in zip(sums, counts, strict=True):
+        yield {name: total / n for name, total, n in zip(panel.signals, totals, readings, strict=True) if n}
+
+
+def edges_of(panel: Panel) -> list[int]:
+    """An idle stretch is one period. Becoming idle, or held up, always begins one, however gradually."""
+    notable = panel.notable()
+    rows, shifts = np.array([panel.row(name) for name in notable]), np.array(list(notable.values()))
+    gaps = np.diff(panel.start) > max(DEFAULT_STALENESS, STALE_CADENCES * panel.step)
+    silences = set((np.flatnonzero(gaps) + 1).tolist())
+    edges = sorted({0, *change_points(rows, shifts), *silences, len(panel.start)})
+    states = [name if (name := label(means)[0]) in UNPRODUCTIVE else None for means in _means(panel, edges)]
+    sides = dict(zip(edges[1:-1], pairwise(states), strict=True))
+    fixed = silences | {edge for edge, (before, after) in sides.items() if before != after}
+    edges = [edge for edge in edges if edge in fixed or sides.get(edge) != (IDLE, IDLE)]
+    return beyond_noise(rows, shifts, edges, fixed)
+
+
+def _periods(panel: Panel) -> Iterator[dict[str, Any]]:
+    edges = edges_of(panel)
+    for (first, last), means in zip(pairwise(edges), _means(panel, edges), strict=True):
         regime, decider = label(means)
         traffic = [means[name] for name in ("received", "sent") if name in means]
         yield means | {
@@ -73,6 +91,8 @@ def _cycles(experiment: Experiment, series: pl.DataFrame) -> Iterator[dict[str, 
             trace, cadence = signal.trace, signal.trace.cadence or 1
             # Past this a series is mostly gaps, and spreading it out would only cost memory.
             if trace.time[-1] - trace.time[0] > 4 * len(trace) * cadence:
+                continue
+            if trace.value.std() < _MIN_CYCLE_SWING * abs(trace.value.mean()):
                 continue
             values = in_steps(trace.time, trace.value, cadence, 4 * len(trace))
             if cycle := find_cycle(values):

@@ -1,5 +1,7 @@
 """Change points, and cycles."""
 
+from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -7,10 +9,16 @@ import numpy as np
 from telemetry_assets.analyses.shared.statistics import Floats, autocorrelation
 
 _MIN_PERIOD_WINDOWS = 3
+# The spread of a shorter period says too little about its noise.
+_MIN_SETTLED_WINDOWS = 20
 # The median absolute difference of neighbouring normal readings, in standard deviations.
 _MEDIAN_STEP = 0.954
 # Neighbouring readings are alike, so their differences understate the noise.
 _SMOOTHNESS = 1.3
+# A change is more than noise if its jump, or its shift, is this many standard errors of such jumps or shifts.
+_STANDS_OUT = 6
+# Or if the two periods' means are this many of their own standard deviations apart.
+_SEPARATED = 5
 _MIN_CYCLES = 4
 _MIN_CYCLE_STEPS = 3
 _MIN_STRENGTH = 0.4
@@ -59,6 +67,43 @@ def _notable_only(rows: Floats, edges: list[int]) -> list[int]:
             break
         del edges[shifts.argmin() + 1]
     return edges[1:-1]
+
+
+def beyond_noise(rows: Floats, notable: Floats, edges: Sequence[int], fixed: set[int]) -> list[int]:
+    """Join neighbouring periods that slow noise could have parted, the most alike first. `fixed` edges stay.
+
+    Slow noise wanders far from its mean, but it neither jumps nor settles at a new level.
+    """
+    if fixed.issuperset(edges[1:-1]):
+        return list(edges)
+    rows, span = _without_gaps(rows) / notable[:, None], _MIN_PERIOD_WINDOWS
+    usual_jump = np.median(np.abs(rows[:, span:] - rows[:, :-span]), axis=1) * 2**0.5 / _MEDIAN_STEP
+    usual_step = np.median(np.abs(np.diff(rows)), axis=1) / _MEDIAN_STEP
+
+    @cache
+    def strength(start: int, edge: int, stop: int) -> float:
+        """1 or more for a change that stands."""
+        if edge in fixed:
+            return np.inf
+        before, after = rows[:, start:edge], rows[:, edge:stop]
+        shift = np.abs(after.mean(1) - before.mean(1))
+        jump = np.abs(np.median(after[:, :span], axis=1) - np.median(before[:, -span:], axis=1))
+        variance = np.maximum(before.var(1), after.var(1)).clip(1e-12)
+        # Readings that move by little of their spread from one to the next are worth few independent ones.
+        memory = (1 - usual_step**2 / variance).clip(0, 1 - 1e-9)
+        independent = min(edge - start, stop - edge) * (1 - memory) / (1 + memory)
+        tests = [jump / usual_jump.clip(1e-6) / _STANDS_OUT]
+        if min(edge - start, stop - edge) >= _MIN_SETTLED_WINDOWS:
+            errors = np.sqrt(2 * variance / independent)
+            tests += [shift / np.sqrt(variance) / _SEPARATED, shift / errors / _STANDS_OUT]
+        return float(np.minimum(np.max(tests, axis=0), shift).max())
+
+    kept = list(edges)
+    while strengths := [strength(*kept[at : at + 3]) for at in range(len(kept) - 2)]:
+        if min(strengths) >= 1:
+            break
+        del kept[int(np.argmin(strengths)) + 1]
+    return kept
 
 
 def find_cycle(values: Floats) -> Cycle | None:

@@ -6,6 +6,8 @@ from telemetry_assets.analyses.regimes.gauges import GAUGES, POWER
 from telemetry_assets.words import amount
 
 IDLE, MIXED, UNLABELLED = "idle", "mixed", "unlabelled"
+# In these the processors have no work, or wait for it.
+UNPRODUCTIVE = (IDLE, "I/O-bound", "network-bound")
 
 _BOUND_FROM = {
     "cpu_percent": ("CPU-bound", 70.0),

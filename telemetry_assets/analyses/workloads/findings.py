@@ -25,7 +25,11 @@ def conclude(work: Diagnoses) -> Conclusions:
         *of_predictions(work.trials),
         *(of_classifier(work.comparison, work.experiment) if work.comparison else ()),
     ]
-    return Conclusions(findings, measures(work.trials, work.comparison), limits=work.limits)
+    classified = (work.trials["predicted"] != UNKNOWN).any() and not work.trials["workload"].count()
+    examined = ["a deadlocked, failing or unbalanced program"] if classified else []
+    return Conclusions(
+        findings, measures(work.trials, work.comparison), limits=work.limits, examined=examined
+    )
 
 
 def of_predictions(trials: pl.DataFrame) -> Iterator[Finding]:
@@ -54,6 +58,8 @@ def of_predictions(trials: pl.DataFrame) -> Iterator[Finding]:
             and ("high" if example["confidence"] >= HIGH_CONFIDENCE else "medium"),
             chart="traits" if example["late_busy_percent"] is not None else None,
             trial=example["trial"] if part.height == 1 else None,
+            members=tuple(part["trial"]),
+            key_figure=severity == "info",
         )
 
 
@@ -101,11 +107,30 @@ def of_classifier(comparison: Comparison, experiment: str) -> Iterator[Finding]:
         advice = (
             "Check the labels, or record more trials of each. The trials are judged by the default model."
         )
-        yield Finding("labels_not_learnt", "warning", "classifier", message, advice, evidence, chart="scores")
+        yield Finding(
+            "labels_not_learnt",
+            "warning",
+            "classifier",
+            message,
+            advice,
+            evidence,
+            chart="scores",
+            members=tuple(trials["trial"]),
+        )
         return
     message = f"A classifier of {len(comparison.classes)} workloads {score}."
     advice = f"Apply it to other recordings with `--set classifier.from_experiment={experiment}`."
-    yield Finding("classifier_trained", "info", "classifier", message, advice, evidence, chart="scores")
+    yield Finding(
+        "classifier_trained",
+        "info",
+        "classifier",
+        message,
+        advice,
+        evidence,
+        chart="scores",
+        members=tuple(trials["trial"]),
+        key_figure=True,
+    )
     wrong = trials.filter(~pl.col("right"), pl.col("confidence") >= HIGH_CONFIDENCE)
     if wrong.height:
         cases = [f"{trial} as {predicted}" for trial, predicted in wrong.select("trial", "predicted").rows()]
@@ -117,6 +142,7 @@ def of_classifier(comparison: Comparison, experiment: str) -> Iterator[Finding]:
             "Check what ran in them, and correct their labels or leave them out.",
             f"A model that had not seen them gave the other class at least {words.percent(HIGH_CONFIDENCE)}.",
             chart="confusion",
+            members=tuple(wrong["trial"]),
         )
 
 

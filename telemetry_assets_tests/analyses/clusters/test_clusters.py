@@ -5,6 +5,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 from telemetry_assets.analyses.clusters.grouping import group
+from telemetry_assets.analyses.clusters.outliers import lagging, outlying_hosts
 from telemetry_assets.simulate import fleet, hpc, render
 from telemetry_assets_tests import support
 from telemetry_assets_tests.zerosum_files import cpu, thread, write
@@ -120,3 +121,30 @@ def test_fleet_gpus_cluster_by_how_they_are_used(tmp_path):
     assert gpus.height == analysed.table("gpu_features").height
     assert gpus["structured"].all()
     assert gpus.select((use - use.mean().over("cluster")).var() / use.var()).item() < 0.3
+
+
+@pytest.mark.parametrize("hosts", [5, 8, 32])
+def test_equal_hosts_seldom_stand_apart_and_a_lagging_one_does(hosts):
+    random, alarms = np.random.default_rng(0), 0
+    names = {"trial": "main", "entity": list(map(str, range(hosts))), "host": list(map(str, range(hosts)))}
+    for _ in range(40):
+        level = random.normal(1, 0.15, hosts)
+        nodes = pl.DataFrame(names | {"flops_mean": 200 * level, "platform_power_watts_mean": 300 * level})
+        alarms += bool(lagging(nodes, "node").height or outlying_hosts(nodes).height)
+    assert alarms <= 1
+    flops = random.normal(200, 1, hosts) * np.where(np.arange(hosts) == 2, 0.88, 1)
+    assert lagging(pl.DataFrame(names | {"flops_mean": flops}), "node")["host"].to_list() == ["2"]
+
+
+@pytest.mark.slow
+def test_the_two_emmy_hosts_that_do_fewer_flops_are_named():
+    findings = support.analyse(support.public("emmy"), "clusters").findings
+    assert findings["code"].to_list() == ["less_work"]
+    assert findings["message"][0].startswith("e0320 and e0321 do 11% and 8% fewer FLOPs")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["dcgm", "zerosum"])
+def test_a_few_readings_give_no_groups(name):
+    analysed = support.analyse(support.public(name), "clusters")
+    assert analysed.findings.is_empty() and "8 readings" in analysed.result("clusters").reason

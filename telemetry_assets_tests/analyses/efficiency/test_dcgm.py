@@ -120,7 +120,8 @@ def test_idle_time_goes_to_the_pods_that_held_the_card(cards):
 
 def test_memory_held_for_nothing(cards):
     found = finding(cards, "idle_gpus_holding_memory")
-    assert (found["subject"], found["cost"]) == ("GPU-parked-0", 3)
+    assert (found["subject"], found["cost"], found["key_figure"]) == ("GPU-parked-0", None, True)
+    assert "for 3 GPU-hours" in found["message"], "the time is costed once, under allocated_idle_gpus"
     assert card(cards, "parked")["memory_pressure_percent"] == 75
 
 

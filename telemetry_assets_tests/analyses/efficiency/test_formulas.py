@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from telemetry_assets.analyses.efficiency.formulas import with_efficiency
+from telemetry_assets.analyses.efficiency.formulas import with_efficiency, with_spells
 from telemetry_assets.catalogue.gpu_models import GpuModel, cards_per_unit, find_model
 from telemetry_assets.settings import Settings
 
@@ -90,3 +90,25 @@ def test_resources_that_are_gpus():
         "nvidia.com/gpumem",
     )
     assert [cards_per_unit(name) for name in names] == [1, 1, 1, 3 / 7, None, None]
+
+
+@pytest.mark.parametrize(
+    ("use", "seconds", "workless"),
+    [
+        ([6] * 900, 1, 0),
+        ([0, 0, 0, 0, 30] * 200, 60, 0),
+        (([100] * 20 + [0] * 8) * 50, 1, 0),
+        ([90] * 200 + [0] * 50 + [90] * 200, 15, 50),
+        ([40] * 10 + [0] * 300, 1, 300),
+    ],
+    ids=[
+        "light traffic",
+        "sparse requests",
+        "training that pauses",
+        "between jobs",
+        "a model with no traffic",
+    ],
+)
+def test_only_a_lasting_quiet_spell_is_without_work(use, seconds, workless):
+    readings = pl.DataFrame({"gpu": 0, "utilization_percent": use, "seconds": seconds})
+    assert with_spells(readings)["workless"].sum() == workless

@@ -2,7 +2,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from telemetry_assets.analyses.regimes import edges_of
 from telemetry_assets.analyses.regimes.changes import change_points, find_cycle
+from telemetry_assets.analyses.regimes.gauges import Panel
 from telemetry_assets.analyses.regimes.labels import label
 from telemetry_assets.simulate import energy
 from telemetry_assets_tests import support
@@ -91,3 +93,24 @@ def test_the_recorded_programs_that_write_are_the_io_bound_periods():
         pl.col("value").filter(pl.col("regime") == "I/O-bound").sum() / pl.sum("value")
     ).item()
     assert share > 0.85 and regimes.filter(pl.col("regime") == "I/O-bound")["seconds"].sum() < 0.3 * 1065
+
+
+def panel(**gauges):
+    values = np.array(list(gauges.values()))
+    return Panel("main", "n1", dict.fromkeys(gauges), np.arange(values.shape[1]) * 10**7, 10**7, values)
+
+
+@pytest.mark.parametrize("memory", [0.8, 0.95, 0.99])
+def test_wide_slow_noise_is_one_period_and_a_step_in_it_makes_two(memory):
+    random, single, double = np.random.default_rng(3), 0, 0
+    for _ in range(20):
+        use = (50 + 9 * wander(random, 600, memory)).clip(12)
+        single += edges_of(panel(cpu_percent=use)) == [0, 600]
+        use[400:] += 45
+        double += edges_of(panel(cpu_percent=use)) == [0, pytest.approx(400, abs=3), 600]
+    assert single >= 19 and double >= 17
+
+
+def test_an_idle_stretch_is_one_period_however_its_power_moves():
+    use, power = np.repeat([80.0, 1.0], 200), np.repeat([200.0] * 10 + [50, 80] * 5, 20)
+    assert edges_of(panel(cpu_percent=use, power_watts=power)) == [0, 200, 400]

@@ -19,12 +19,12 @@ from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Stats
 
 
 def section(work: Clusters) -> Iterator[Block]:
-    if work.kinds:
-        yield Stats({f"Groups of {m.noun}s": str(g.k) if g.distinct else "none" for m, g, *_ in work.kinds})
-    for number, kind in enumerate(work.kinds):
+    if work.judged:
+        yield Stats({f"Groups of {m.noun}s": str(g.k) if g.distinct else "none" for m, g, *_ in work.judged})
+    for number, kind in enumerate(work.judged):
         # A host that only its one GPU reports would repeat that GPU's charts.
         if not any(
-            np.array_equal(kind.members.values, other.members.values) for other in work.kinds[:number]
+            np.array_equal(kind.members.values, other.members.values) for other in work.judged[:number]
         ):
             yield from _kind_blocks(kind)
     if blocks := list(_host_blocks(work)):

@@ -16,4 +16,6 @@ def conclude(work: Render) -> Conclusions:
         limits.append("Maps need a table of each task's x, y and level.")
     if note := work.unused_gpus or partial_note(work.tasks):
         limits.append(note)
-    return Conclusions(findings, measures.measures(work), limits=" ".join(limits) or None)
+    examined = ["slow hosts"] * any(verdict.speeds.comparable for verdict in work.verdicts)
+    examined += ["stalls", "hosts waiting for tasks"] if work.hosts_named else []
+    return Conclusions(findings, measures.measures(work), limits=" ".join(limits) or None, examined=examined)

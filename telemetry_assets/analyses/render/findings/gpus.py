@@ -62,5 +62,8 @@ def idle_gpus(work: Render) -> Iterator[Finding]:
             cost_unit="host-hours",
             share=unused / work.idle.host_seconds,
             chart="task-course",
+            members=tuple(
+                covered.filter(pl.col("gpu_idle_seconds") > 0)["host"].drop_nulls().unique().sort()
+            ),
         )
     )

@@ -82,4 +82,5 @@ def _slow_hosts(work: Render, verdict: Verdict, chart: str) -> Finding:
         confidence="low" if crowded else "high" if speeds.by_tile else "medium",
         chart=chart,
         trial=speeds.trial,
+        members=tuple(names),
     )

@@ -36,6 +36,11 @@ def _costed(seconds: float, idle: Idle, serious: bool = False) -> dict[str, Any]
     return {"severity": severity, "cost": seconds / HOUR, "cost_unit": "host-hours", "share": share}
 
 
+def _names(log: Log, rows: pl.DataFrame) -> tuple[str, ...]:
+    """The hosts of some rows that have a `worker`."""
+    return tuple(log.tasks.join(rows, on="worker", how="semi")["host"].drop_nulls().unique().sort())
+
+
 def stalls(work: Render) -> Iterator[Finding]:
     """One finding for all the stalls of a phase."""
     for number, (episodes, spans) in enumerate(by_phase(work.stalls, work.spans)[:MAX_CHARTS]):
@@ -74,6 +79,7 @@ def _stall_finding(log: Log, idle: Idle, chart: str, spans: pl.DataFrame, episod
             f"{figure(worst['threshold_seconds'])} s. Too many began together for chance: {listing(windows)}."
         ),
         chart=chart,
+        members=_names(log, spans.filter("long")),
         trial=worst["trial"] if episodes["trial"].n_unique() == 1 else None,
         **_costed(lost, idle, serious=worst["hosts"] >= _WIDESPREAD * hosts),
     )
@@ -81,12 +87,16 @@ def _stall_finding(log: Log, idle: Idle, chart: str, spans: pl.DataFrame, episod
 
 def idle_time(work: Render) -> Iterator[Finding]:
     idle, task = work.idle, work.tasks["span_seconds"].to_numpy().mean()
+    tails = idle.hosts["tail_seconds"].to_numpy()
 
     def finding(
         code: str, subject: str, column: str, message: str, advice: str, evidence: str
     ) -> Iterator[Finding]:
         if (total := idle.total(column)) > 0 and total >= _NOTABLE * idle.host_seconds:
             message += f" That is {host_time(total)}, {percent(total / idle.host_seconds)} of all host time."
+            costed = _costed(total, idle)
+            # Every job loses a little here, and hosts cannot all finish their last task together.
+            describes = costed["severity"] == "info" or (column == "tail_seconds" and tails.mean() <= task)
             chart = "gaps" if column == "gap_seconds" else "idle-ends"
             yield Finding(
                 code,
@@ -95,7 +105,9 @@ def idle_time(work: Render) -> Iterator[Finding]:
                 advice=advice,
                 evidence=evidence,
                 chart=chart,
-                **_costed(total, idle),
+                members=_names(work.log, idle.hosts.filter(pl.col(column) > 0)),
+                key_figure=describes,
+                **costed | ({"severity": "info"} if describes else {}),
             )
 
     if len(gaps := idle.gaps["seconds"].to_numpy()):
@@ -106,7 +118,7 @@ def idle_time(work: Render) -> Iterator[Finding]:
         evidence = f"{gap_summary(gaps)} The mean task takes {duration(task)}."
         yield from finding("scheduling_gaps", "scheduler", "gap_seconds", message, advice, evidence)
 
-    tails, last = idle.hosts["tail_seconds"].to_numpy(), work.tasks.sort("stop").row(-1, named=True)
+    last = work.tasks.sort("stop").row(-1, named=True)
     short_tail = "Release each host once the queue is empty, or put the shortest tasks last."
     long_tail = "Let hosts pull tasks from one queue, longest first, and release those that find it empty."
     message = f"Hosts stand idle for {duration(tails.mean())} on average while the last tasks finish."
