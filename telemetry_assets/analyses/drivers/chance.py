@@ -39,7 +39,7 @@ def related_inputs(rows: Floats) -> NDArray[np.int64]:
     """
     span = max(1, rows.shape[1] // ALIGNMENTS)
     slow = _against_copies(_changes(rows, span))
-    if len(slow.inputs) and (slow.likeness < _CYCLIC or slow.explained >= _NEARLY_ALL):
+    if slow.likeness < _CYCLIC or (len(slow.inputs) and slow.explained >= _NEARLY_ALL):
         return slow.inputs
     span = min(span, _MAX_QUICK_STEPS)
     return _against_copies(_changes(_changes(rows, span), span)).inputs
