@@ -159,11 +159,14 @@ def _print_table(changes: Sequence[Change], traced: Sequence[str], a: str, b: st
     for change, sentences in zip(changes, traced, strict=True):
         if sentences:
             print(printable(f"{_title(change.name, change.subject)}: {sentences}"))
-    if most.runs_before == most.runs_after == 1 and set(tally) - {"same", "partial"}:
-        print(
-            "One run per side cannot measure the noise between runs, so any interval rests on an assumed noise. "
-            f"Compare {MIN_REPEATS} or more per side, as in: telemetry compare 'old-*' 'new-*'"
+    runs = max(most.runs_before, most.runs_after)
+    if runs < MIN_REPEATS and set(tally) - {"same", "partial"}:
+        limit = (
+            "One run per side cannot measure the noise between runs, so any interval rests on an assumed noise."
+            if runs == 1
+            else "So few runs give very wide intervals."
         )
+        print(f"{limit} Compare {MIN_REPEATS} or more per side, as in: telemetry compare 'old-*' 'new-*'")
 
 
 def _failure(change: Change, rule: Rule) -> str:

@@ -14,6 +14,8 @@ from telemetry_assets.report.runs import Stored
 # Parts are named if they make up this much of the change, and each moved this many times more than any other.
 _MIN_SHARE = 0.6
 _MIN_LEAD = 2.0
+# The share of a change by which the parts' own changes may miss it.
+_MAX_UNEXPLAINED = 0.25
 
 
 def _per_run(side: Sequence[Stored], source: Source, subject: str, column: str) -> pl.DataFrame | None:
@@ -33,18 +35,19 @@ def _per_run(side: Sequence[Stored], source: Source, subject: str, column: str) 
 
 
 def _sentence(
-    change: Change, noun: str, total: bool, before: pl.DataFrame, after: pl.DataFrame
+    change: Change, noun: str, adds_up: bool, before: pl.DataFrame, after: pl.DataFrame
 ) -> str | None:
     parts = before.join(after, on="part", how="full", coalesce=True, suffix="_after")
     # Under other names, such as those of new pods, every part would seem to have come or gone.
     if 2 * parts.drop_nulls().height < parts.height:
         return None
     moved = pl.col("value_after") - pl.col("value")
-    if not total:
+    if not adds_up:
         moved *= pl.col("weight_after") / pl.sum("weight_after")
-    parts = (parts.fill_null(0) if total else parts.drop_nulls()).with_columns(moved=moved)
+    parts = (parts.fill_null(0) if adds_up else parts.drop_nulls()).with_columns(moved=moved)
     whole = float(parts["moved"].sum())
-    if parts.height < 2 or whole * change.difference <= 0:
+    # A mean can also move with the mix of its parts, while none of them changes.
+    if parts.height < 2 or abs(whole - change.difference) > _MAX_UNEXPLAINED * abs(change.difference):
         return None
     parts = parts.with_columns(share=pl.col("moved") / whole).sort("share", "part", descending=[True, False])
     shares = parts["share"].to_numpy()
@@ -70,5 +73,9 @@ def attribute(change: Change, before: Sequence[Stored], after: Sequence[Stored])
     """A sentence for each kind of part that both sides' tables hold."""
     for noun, column, source in PARTS.get(change.name, ()):
         was, now = (_per_run(side, source, change.subject, column) for side in (before, after))
-        if was is not None and now is not None and (said := _sentence(change, noun, source.total, was, now)):
+        if (
+            was is not None
+            and now is not None
+            and (said := _sentence(change, noun, source.total or source.additive, was, now))
+        ):
             yield said

@@ -129,9 +129,9 @@ def _quantile(freedom: Any, intervals: int) -> Any:
 def _single_run_errors(*runs: Run) -> list[_Error] | None:
     """Errors for one run per side, from what varies inside each.
 
-    A very steady run still differs from its rerun, so there is a floor. A run may move a lot in a way that
-    a rerun repeats, such as a burst at its start. So a large error counts only as far as the other run
-    shares it.
+    A very steady run still differs from its rerun, so there is a floor. Power may move a lot in a way that
+    a rerun repeats, such as a burst at the start, so its error counts only as far as the other run shares
+    it. The bursts of other measures, such as a queue's length, come by chance and count in full.
     """
     if any(run["standard_error"] is None for run in runs):
         return None
@@ -142,7 +142,8 @@ def _single_run_errors(*runs: Run) -> list[_Error] | None:
     bounded = []
     for run, error in zip(runs, own, strict=True):
         low, high = (_Error((sd * run["value"]) ** 2, math.inf) for sd in (_MIN_RERUN_SD, _MAX_RERUN_SD))
-        bounded.append(max(low, min(error, max(high, min(own)))))
+        is_power = run["name"] in (*ENERGY_TOTALS, "mean_power_watts")
+        bounded.append(max(low, min(error, max(high, min(own))) if is_power else error))
     return bounded
 
 

@@ -13,6 +13,7 @@ class Source:
     """A measure is `amount / weight`, which are aggregates of one trial's rows or of one part's.
 
     total: whether the measure adds up over trials.
+    additive: whether its parts add up to it, as those of a total do. Otherwise it is their weighted mean.
     approximate: the table gives only the proportions between trials, which are scaled to the stored measure.
     """
 
@@ -22,6 +23,7 @@ class Source:
     where: pl.Expr = field(default_factory=lambda: pl.lit(True))
     subject: pl.Expr = field(default_factory=lambda: pl.lit(""))
     total: bool = False
+    additive: bool = False
     approximate: bool = False
 
 
@@ -60,7 +62,7 @@ SOURCES = {
     "carbon_grams": _metered("carbon_grams"),
     "energy_cost": _metered("cost"),
     "mean_power_watts": Source(
-        "energy_totals", pl.sum("mean_power_watts") * _COVERED, _COVERED, pl.col("counted")
+        "energy_totals", pl.sum("mean_power_watts") * _COVERED, _COVERED, pl.col("counted"), additive=True
     ),
     "makespan_seconds": Source("render_tasks", seconds_between(pl.min("start"), pl.max("stop"))),
     "host_hours": Source("render_hosts", _HOST_SECONDS / 3600, total=True),
@@ -83,7 +85,7 @@ SOURCES = {
     "node_energy_per_request_joules": _per_request(names.NODE_POWER),
 }
 
-_OWN_PHASE_SECONDS = Source("render_phases", pl.sum("own_seconds"), pl.max("tasks"))
+_OWN_PHASE_SECONDS = Source("render_phases", pl.sum("own_seconds"), pl.max("tasks"), additive=True)
 
 # What a change in a measure can be traced to: the word for a part, its column, and its source.
 PARTS: dict[str, list[tuple[str, str, Source]]] = {

@@ -11,7 +11,7 @@ import polars as pl
 
 from telemetry_assets.analyses.energy.coverage import trials_at_once
 from telemetry_assets.analyses.shared.base import PARTIAL_PREFIX
-from telemetry_assets.errors import TelemetryError
+from telemetry_assets.errors import TelemetryError, warn
 from telemetry_assets.report.measure_sources import SOURCES, Source
 from telemetry_assets.schemas.tables import MEASURES, TRIALS
 from telemetry_assets.storage.home import Home
@@ -123,7 +123,10 @@ def into_runs(before: Sequence[Stored], after: Sequence[Stored]) -> tuple[list[S
     if not all(listed) or (all(own == listed[0] for own in listed) and not has_repeats):
         return list(before), list(after)
     shared = set().union(*listed[:cut]) & set().union(*listed[cut:])
-    # Sides that share no setup are compared by their mean trial.
+    if not shared:
+        warn(
+            "no trial of one side has the labels of a trial of the other, so their mean trials are compared."
+        )
     kept = [
         {trial: setup for trial, setup in own.items() if setup in shared}
         if shared

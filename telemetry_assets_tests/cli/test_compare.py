@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks import repeats
 from telemetry_assets.analyses.energy.tables import PODS, TOTALS
+from telemetry_assets.analyses.render.tables import RENDER_PHASES, RENDER_TASKS
 from telemetry_assets.report.comparison import Rule, compare
 from telemetry_assets.report.measure_sources import SOURCES
 from telemetry_assets.report.runs import Stored
@@ -106,6 +107,11 @@ def runs(*values, **fields):
     ("before", "after", "verdict"),
     [
         (runs(93, standard_error=1, n=40), runs(187, standard_error=52, n=6), "worse"),
+        (
+            runs(1, standard_error=0.1, n=40, name="pending_gpus"),
+            runs(4, standard_error=2, n=6, name="pending_gpus"),
+            "inconclusive",
+        ),
         (runs(177, standard_error=50, n=6), runs(187, standard_error=52, n=6), "inconclusive"),
         (runs(100, standard_error=0.01, n=99), runs(102, standard_error=0.01, n=99), "inconclusive"),
         (runs(100, 101, 99), runs(100.5, 101.5, 99.5), "noise"),
@@ -238,6 +244,40 @@ def test_hosts_and_pods_are_named_only_where_they_account_for_the_change(home, c
     store_energy(home, "a", {"run=1": [99] * 4, "run=2": [100] * 4, "run=3": [101] * 4})
     store_energy(home, "b", {"main": after})
     assert energy_change(call)["attribution"].startswith(said)
+
+
+def store_render(home, name, hosts, upload):
+    """Ten tasks per host, each of which renders for its host's seconds and then uploads."""
+    tasks = [
+        {"trial": "main", "task": f"{host}-{task}", "host": f"n{host}", "seconds": seconds + upload}
+        for host, seconds in enumerate(hosts)
+        for task in range(10)
+    ]
+    phases = [
+        {"trial": "main", "phase": phase, "tasks": len(tasks), "own_seconds": seconds * len(tasks)}
+        for phase, seconds in (("Render", np.mean(hosts)), ("Upload", upload))
+    ]
+    home.create()
+    mean = {"name": "task_seconds", "value": np.mean(hosts) + upload, "standard_error": 0.1, "n": 40}
+    support.store(home, name, RENDER_TASKS, RENDER_TASKS.from_rows(tasks))
+    support.store(home, name, RENDER_PHASES, RENDER_PHASES.from_rows(phases))
+    support.store(home, name, MEASURES, measures(mean))
+
+
+@pytest.mark.parametrize(
+    ("hosts", "upload", "named", "innocent"),
+    [
+        ([40, 40, 60, 40], 1, ("n2 (41 s to 61 s)", "Render (40 s to 45 s)"), "Upload"),
+        ([40, 40, 40, 40], 6, ("No host", "Upload (1 s to 6 s)"), "Render"),
+        ([40, 40.1, 40, 40, 90], 1, ("Render (40 s to 50 s)",), "n1"),
+    ],
+    ids=["a slow host", "a slow phase", "a new host"],
+)
+def test_a_slower_task_is_traced_to_its_host_and_phase(home, call, hosts, upload, named, innocent):
+    store_render(home, "a", [40] * 4, 1)
+    store_render(home, "b", hosts, upload)
+    output = call("compare", "a", "b")[1]
+    assert all(text in output for text in named) and innocent not in output
 
 
 @pytest.mark.slow
