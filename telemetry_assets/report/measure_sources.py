@@ -85,6 +85,9 @@ SOURCES = {
     "node_energy_per_request_joules": _per_request(names.NODE_POWER),
 }
 
+# Totals that have no source above. Each is divided by the number of its experiment's trials.
+OTHER_TOTALS = ("incident_count", "job_cpu_hours", "job_gpu_hours")
+
 _OWN_PHASE_SECONDS = Source("render_phases", pl.sum("own_seconds"), pl.max("tasks"), additive=True)
 
 # What a change in a measure can be traced to: the word for a part, its column, and its source.

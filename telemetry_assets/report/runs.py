@@ -12,7 +12,7 @@ import polars as pl
 from telemetry_assets.analyses.energy.coverage import trials_at_once
 from telemetry_assets.analyses.shared.base import PARTIAL_PREFIX
 from telemetry_assets.errors import TelemetryError, warn
-from telemetry_assets.report.measure_sources import SOURCES, Source
+from telemetry_assets.report.measure_sources import OTHER_TOTALS, SOURCES, Source
 from telemetry_assets.schemas.tables import MEASURES, TRIALS
 from telemetry_assets.storage.home import Home
 
@@ -72,10 +72,13 @@ class Stored:
         return [run for row in self.measures.iter_rows(named=True) for run in self._runs_of(row)]
 
     def _runs_of(self, row: dict[str, Any]) -> list[dict[str, Any]]:
-        source = SOURCES.get(row["name"].removeprefix(PARTIAL_PREFIX))
+        name = row["name"].removeprefix(PARTIAL_PREFIX)
+        source = SOURCES.get(name)
         row |= {"setup": "", "total": bool(source and source.total)}
         if self.setups is None:
             return [row]
+        if name in OTHER_TOTALS:
+            return [row | {"value": row["value"] / len(self.labels), "standard_error": None}]
         if len(self.labels) == 1:
             return [row | {"setup": setup} for setup in self.setups.values()]
         # The fleet's measures are per trial already, with the trial before the nodegroup.

@@ -215,6 +215,14 @@ def test_trials_are_compared_per_run(home, call, before, after, at_once, expecte
     assert found == pytest.approx(expected)
 
 
+def test_a_total_without_a_table_is_divided_by_its_trials(home, call):
+    for name, trials in (("a", 2), ("b", 5)):
+        store_energy(home, name, trials_of(*[100] * trials))
+        support.store(home, name, MEASURES, measures({"name": "incident_count", "value": 3 * trials}))
+    row = energy_change(call)
+    assert (row["before"], row["after"]) == (3, 3)
+
+
 def test_a_side_is_a_name_a_list_or_a_wildcard(home, call):
     for name, joules in (("old-1", 99), ("old-2", 101), ("new", 120), ("old-1,old-2", 7), ("x[1],y", 8)):
         store_energy(home, name, {"main": [joules]})
