@@ -21,11 +21,31 @@ MEGAHERTZ = 1e6
 BLANK_INT32, BLANK_FLOAT, BLANK_INT64 = 2_147_483_632, 140_737_488_355_328, 9_223_372_036_854_775_792
 
 _MIG_INSTANCE = ("gpu_i_id",)
+_MIG_PROFILE = re.compile(r"(\d+)g\.")
+# Cards that MIG cuts into four slices. The others have seven.
+_FOUR_SLICES = re.compile(r"\bA30\b|RTX PRO 6000", re.IGNORECASE)
+# A MIG instance can read a little over 1.
+_ACTIVITY_OVERSHOOT = 0.1
 _NAMES_A_CARD = {"gpu", "gpu_id", "gpu_index", "gpu_uuid"}
 
 
 def _dcgm(field: str, missing_from: float = BLANK_INT32, **how: Any) -> Source:
     return Source(f"DCGM_FI_{field}", missing_from=missing_from, **how)
+
+
+def _dcgm_ratio(field: str, **how: Any) -> Source:
+    """From 0 to 1 since dcgm-exporter 4.9. An older exporter may give a percentage under the same name."""
+    return _dcgm(f"{field}_UTIL_RATIO", scale=100, maybe_percent=True, **how)
+
+
+def _mig_share(raw: RawSeries) -> float | None:
+    slices = _MIG_PROFILE.search(raw.labels.get("gpu_i_profile", ""))
+    card = 4 if _FOUR_SLICES.search(role(raw.labels, "gpu_model") or "") else 7
+    return int(slices[1]) / card if slices else None
+
+
+def _kepler(name: str, **how: Any) -> Source:
+    return Source(f"kepler_node_gpu_{name}", when=lambda raw: "gpu_uuid" in raw.labels, **how)
 
 
 def _names(*names: str, scale: float = 1.0) -> tuple[Source, ...]:
@@ -37,8 +57,8 @@ def _is_gpu(raw: RawSeries) -> bool:
     return raw.format == "nvidia_smi" or any(label.startswith("gpu") for label in raw.labels)
 
 
-def _column(name: str, scale: float = 1.0) -> Source:
-    return Source(name, scale, when=_is_gpu)
+def _column(name: str, scale: float = 1.0, **how: Any) -> Source:
+    return Source(name, scale, when=_is_gpu, **how)
 
 
 def _numbered(raw: RawSeries) -> Labels:
@@ -82,10 +102,12 @@ def _with_holder(raw: RawSeries) -> Labels:
     }
 
 
-def _as_allocation(source: Source) -> Source:
+def as_allocation(source: Source) -> Source:
+    """The series of a source that name a holder, as readings of `gpu_allocated`."""
     return replace(
         source,
-        when=lambda raw: any(_holder(raw)),
+        when=lambda raw: any(_holder(raw)) and (not source.when or source.when(raw)),
+        maybe_percent=False,
         relabel=_with_holder,
         keep=("namespace", "pod"),
         convert=lambda value: value * 0 + 1,
@@ -100,26 +122,49 @@ _MASKS = (
     _dcgm("DEV_CLOCKS_EVENT_REASONS"),
     _dcgm("DEV_CLOCK_THROTTLE_REASONS"),
     *_names("clocks_event_reasons.active", "clocks_throttle_reasons.active"),
+    *_names("nvidia_smi_clocks_event_reasons_active", "nvidia_smi_clocks_throttle_reasons_active"),
+    _column("throttle_reasons"),
 )
 
 
-def _slowed(bits: int, reasons: str, violation: str) -> tuple[Source, ...]:
-    """A mask's bits, else nvidia-smi's flags, else the nanoseconds that DCGM counted."""
+def _slowed(bits: int, reasons: str, cause: str) -> tuple[Source, ...]:
+    """A mask's bits, else nvidia-smi's flags, else the time that DCGM counted."""
     return (
         *(replace(mask, convert=partial(_flag, bits)) for mask in _MASKS),
-        Source(f"clocks_(event|throttle)_reasons_({reasons})", pattern=True, parts=(NAME,)),
-        _dcgm(violation, BLANK_INT64, scale=1e-9, reading="counter"),
+        Source(f"(nvidia_smi_)?clocks_(event|throttle)_reasons_({reasons})", pattern=True, parts=(NAME,)),
+        _dcgm(f"DEV_{cause}_VIOLATION", BLANK_INT64, scale=1e-9, reading="counter"),
+        _dcgm(f"DEV_GPU_{cause}_THROTTLE_SECONDS_TOTAL", reading="counter"),
     )
 
 
-def _activity(name: str, label: str, description: str, field: str, *others: Source) -> Metric:
-    sources = (_dcgm(field, scale=100, parts=_MIG_INSTANCE), *others)
+def _activity(name: str, label: str, description: str, unit: str, *others: Source) -> Metric:
+    """`unit` is the part of the card as DCGM's older names spell it."""
+    how: dict[str, Any] = {"parts": _MIG_INSTANCE, "share": _mig_share, "overshoot": _ACTIVITY_OVERSHOOT}
+    short = unit.removeprefix("PIPE_")
+    sources = (
+        _dcgm(f"PROF_{unit}_ACTIVE", scale=100, **how),
+        _dcgm_ratio(f"PROF_{short}", **how),
+        *others,
+        _column(f"{short.lower()}_active", 100, maybe_percent=True),
+    )
     return define(name, label, description, *sources, high=100, adds="mean")
 
 
+def _traffic(link: str, direction: str, short: str, verb: str) -> Metric:
+    field, column = f"PROF_{link.upper()}_{short.upper()}_BYTES", f"{link.lower()}_{short}_bytes"
+    return define(
+        f"gpu_{link.lower()}_{direction}_bytes_per_second",
+        f"{link} bytes {verb}",
+        f"Bytes that the card {verb} over {link} each second.",
+        _dcgm(field, BLANK_FLOAT),
+        _dcgm(f"{field}_TOTAL", BLANK_INT64, reading="counter"),
+        *(_column(f"{column}_{per}") for per in ("s", "per_s", "per_second")),
+    )
+
+
 _POWER = (_dcgm("DEV_POWER_USAGE"), _dcgm("DEV_BOARD_POWER_WATTS"))
-# Despite its name, the second is a percentage too.
-_UTILIZATION = (_dcgm("DEV_GPU_UTIL"), _dcgm("DEV_GPU_UTIL_RATIO"))
+_UTILIZATION = (_dcgm("DEV_GPU_UTIL"), _dcgm_ratio("DEV_GPU"))
+_TRITON_UTILIZATION = Source("nv_gpu_utilization", 100)
 
 METRICS: tuple[Metric, ...] = (
     define(
@@ -132,6 +177,12 @@ METRICS: tuple[Metric, ...] = (
         _column("power_usage_watts"),
         _dcgm("DEV_POWER_USAGE_INSTANT"),
         _dcgm("DEV_TOTAL_ENERGY_CONSUMPTION", BLANK_FLOAT, scale=1e-3, reading="counter"),
+        _dcgm("DEV_GPU_ENERGY_JOULES_TOTAL", BLANK_FLOAT, reading="counter"),
+        *_names("nvidia_smi_power_draw_average_watts", "nvidia_smi_power_draw_instant_watts"),
+        _kepler("joules_total", reading="counter"),
+        _kepler("watts"),
+        Source("nv_gpu_power_usage"),
+        Source("nv_energy_consumption", reading="counter"),
         _header("(power|pwr)(_(draw|usage|consumption))?", "W", "w|watts?"),
         high=3000,
     ),
@@ -142,6 +193,7 @@ METRICS: tuple[Metric, ...] = (
         *_UTILIZATION,
         *_names("utilization.gpu", "gpuUtilPerc", "gpu_utilization_pct", "dcgm_gpu_utilization"),
         Source("nvidia_smi_utilization_gpu_ratio", 100),
+        _TRITON_UTILIZATION,
         _header("util|utili[sz]ation|usage|load|busy", "%", "pct|percent"),
         high=100,
         adds="mean",
@@ -151,6 +203,7 @@ METRICS: tuple[Metric, ...] = (
         "GPU memory activity",
         "The share of time in which memory was read or written.",
         _dcgm("DEV_MEM_COPY_UTIL"),
+        _dcgm_ratio("DEV_MEMORY"),
         *_names("utilization.memory", "gpuMemUtilPerc"),
         Source("nvidia_smi_utilization_memory_ratio", 100),
         high=100,
@@ -159,34 +212,46 @@ METRICS: tuple[Metric, ...] = (
     _activity(
         "gpu_engine_activity_percent",
         "GPU engine activity",
-        "The share of time in which the compute engine was at work; under MIG, the mean of the instances.",
-        "PROF_GR_ENGINE_ACTIVE",
+        "The share of time in which the compute engine was at work; under MIG, each instance weighs by its slices.",
+        "GR_ENGINE",
         _column("gr_engine_active_pct"),
     ),
     _activity(
         "gpu_sm_activity_percent",
         "GPU multiprocessor activity",
         "The share of cycles in which a multiprocessor had a warp, averaged over all of them.",
-        "PROF_SM_ACTIVE",
+        "SM",
     ),
     _activity(
         "gpu_tensor_activity_percent",
         "GPU tensor activity",
         "The share of cycles in which the tensor cores were at work.",
-        "PROF_PIPE_TENSOR_ACTIVE",
+        "PIPE_TENSOR",
         _column("tensor_active_pct"),
     ),
     _activity(
         "gpu_dram_activity_percent",
         "GPU memory bandwidth in use",
         "The share of cycles in which the memory interface moved data.",
-        "PROF_DRAM_ACTIVE",
+        "DRAM",
+    ),
+    *(
+        _traffic(link, *way)
+        for link in ("NVLink", "PCIe")
+        for way in (("transmit", "tx", "sent"), ("receive", "rx", "received"))
+    ),
+    define(
+        "gpu_nvlink_bytes_per_second",
+        "NVLink traffic",
+        "Bytes that the card sent and received over all its NVLinks each second.",
+        _dcgm("DEV_NVLINK_THROUGHPUT_BYTES_PER_SECOND", BLANK_FLOAT),
     ),
     define(
         "gpu_temperature_celsius",
         "GPU temperature",
         "The temperature of the die.",
         _dcgm("DEV_GPU_TEMP"),
+        _dcgm("DEV_GPU_TEMP_CELSIUS"),
         *_names("temperature.gpu", "gpuTempC", "gpu_temp_celsius", "nvidia_smi_temperature_gpu"),
         _header("temp|temperature", "°C", "c|celsius"),
         high=150,
@@ -197,7 +262,8 @@ METRICS: tuple[Metric, ...] = (
         "GPU memory temperature",
         "The temperature of the card's memory.",
         _dcgm("DEV_MEMORY_TEMP"),
-        Source("temperature.memory"),
+        _dcgm("DEV_MEMORY_TEMP_CELSIUS"),
+        *_names("temperature.memory", "nvidia_smi_temperature_memory"),
         _column("memory_temp_celsius"),
         high=150,
         adds="mean",
@@ -208,15 +274,16 @@ METRICS: tuple[Metric, ...] = (
             f"GPU memory {part}",
             description,
             _dcgm(f"DEV_FB_{part.upper()}", scale=MIB, parts=_MIG_INSTANCE),
+            _dcgm(f"DEV_FB_{field}_BYTES", BLANK_FLOAT, parts=_MIG_INSTANCE),
             _column(f"memory.{part}", MIB),
             _column(f"memory_{part}_mb", MIB),
-            Source(f"nvidia_smi_memory_{part}_bytes"),
+            *_names(f"nvidia_smi_memory_{part}_bytes", f"nv_gpu_memory_{part}_bytes"),
             bookkeeping=part == "total",
         )
-        for part, description in (
-            ("used", "The card's memory that processes hold."),
-            ("free", "The card's memory that is free."),
-            ("total", "All of the card's memory."),
+        for part, field, description in (
+            ("used", "USED", "The card's memory that processes hold."),
+            ("free", "FREE", "The card's memory that is free."),
+            ("total", "CAPACITY", "All of the card's memory."),
         )
     ),
     define("gpu_gtt_used_bytes", "GPU-mapped host memory used", "Host memory that the GPU maps."),
@@ -231,10 +298,14 @@ METRICS: tuple[Metric, ...] = (
         "GPU power limit",
         "The power limit in force, as the card reports it.",
         _dcgm("DEV_ENFORCED_POWER_LIMIT"),
+        _dcgm("DEV_BOARD_POWER_LIMIT_ENFORCED_WATTS"),
         _dcgm("DEV_POWER_MGMT_LIMIT"),
+        _dcgm("DEV_BOARD_POWER_LIMIT_REQUESTED_WATTS"),
         Source("enforced.power.limit"),
         _column("power.limit"),
-        *_names("nvidia_smi_enforced_power_limit_watts", "nvidia_smi_power_limit_watts"),
+        *_names(
+            "nvidia_smi_enforced_power_limit_watts", "nvidia_smi_power_limit_watts", "nv_gpu_power_limit"
+        ),
         _column("power_limit_watts"),
         low=1,
         high=3000,
@@ -245,6 +316,8 @@ METRICS: tuple[Metric, ...] = (
         "GPU core clock",
         "The clock of the multiprocessors.",
         _dcgm("DEV_SM_CLOCK", scale=MEGAHERTZ),
+        _dcgm("DEV_SM_CLOCK_HERTZ", BLANK_FLOAT),
+        Source("nvidia_smi_clocks_current_sm_clock_hz"),
         *_names("clocks.current.sm", "clocks.sm", "sm_clock_mhz", scale=MEGAHERTZ),
         adds="mean",
     ),
@@ -253,6 +326,8 @@ METRICS: tuple[Metric, ...] = (
         "GPU memory clock",
         "The clock of the card's memory.",
         _dcgm("DEV_MEM_CLOCK", scale=MEGAHERTZ),
+        _dcgm("DEV_MEMORY_CLOCK_HERTZ", BLANK_FLOAT),
+        Source("nvidia_smi_clocks_current_memory_clock_hz"),
         *_names("clocks.current.memory", "clocks.mem", scale=MEGAHERTZ),
         _column("memory_clock_mhz", MEGAHERTZ),
         adds="mean",
@@ -266,7 +341,7 @@ METRICS: tuple[Metric, ...] = (
         *_slowed(
             0x8 | 0x20 | 0x40 | 0x80,
             "hw_slowdown|[sh]w_thermal_slowdown|hw_power_brake_slowdown",
-            "DEV_THERMAL_VIOLATION",
+            "THERMAL",
         ),
         adds="max",
         bookkeeping=True,
@@ -275,7 +350,7 @@ METRICS: tuple[Metric, ...] = (
         "gpu_power_capped_ratio",
         "GPU at its power cap",
         "1 while the power cap slows the card; from a counter, that share of the interval.",
-        *_slowed(0x4, "sw_power_cap", "DEV_POWER_VIOLATION"),
+        *_slowed(0x4, "sw_power_cap", "POWER"),
         adds="max",
         bookkeeping=True,
     ),
@@ -284,6 +359,7 @@ METRICS: tuple[Metric, ...] = (
         "Last XID error",
         "The code of the driver's last error, which stays until the next one; 0 for none.",
         _dcgm("DEV_XID_ERRORS"),
+        _dcgm("DEV_XID_ERROR"),
         adds="max",
         bookkeeping=True,
     ),
@@ -291,7 +367,7 @@ METRICS: tuple[Metric, ...] = (
         "gpu_allocated",
         "GPU allocated",
         "1 while the namespace and pod in its qualifiers hold the card, or a share of it.",
-        *(_as_allocation(source) for source in (*_UTILIZATION, *_POWER, Source("gpu_utilization_pct"))),
+        *map(as_allocation, (*_UTILIZATION, *_POWER, Source("gpu_utilization_pct"), _TRITON_UTILIZATION)),
         adds="max",
         bookkeeping=True,
     ),

@@ -22,7 +22,7 @@ ROLES: dict[str, tuple[str, ...]] = {
     "pod": ("exported_pod", "pod_name", "kubernetes_pod_name", "pod"),
     "gpu_uuid": ("gpu_uuid", "gpuuuid", "uuid"),
     "gpu": ("gpu", "gpu_index", "gpu_id", "index", "pci_bus_id", "bus_id", "gpuserial", "serial"),
-    "gpu_model": ("gpu_model", "modelname", "model_name", "gpu_name", "model", "name"),
+    "gpu_model": ("gpu_model", "modelname", "model_name", "gpu_name", "card_model", "model", "name"),
     "cpu": ("cpu",),
     "thread": ("tid",),
     "device": ("device", "interface", "disk"),
@@ -39,6 +39,15 @@ SCRAPE_LABELS = frozenset(
 )
 
 _EXPORTER = re.compile(r"exporter|kepler|scaphandre|kube-state-metrics|kueue-controller|dcgm")
+NAMED_AS_SUM = r"(?i)^(all|(.*[ _:(-])?(total|sum|overall|aggregate)\)?|(total|sum|all)[ _]\D*)$"
+_NAMES_A_NODE = (
+    "exported_node",
+    "node",
+    "nodename",
+    "node_name",
+    "kubernetes_node",
+    "kubernetes_io_hostname",
+)
 _WITH_PORT = re.compile(r"(?:\w+://)?(?:\[(?P<v6>[^\]]+)\]|(?P<name>[^:/]+))(?::\d+(?:/.*)?|/)?")
 
 
@@ -68,8 +77,31 @@ def is_address(host: str) -> bool:
     return True
 
 
+def names_a_sum(value: str | None) -> bool:
+    """Whether a label's value stands for all the others, as in `socket="all"`."""
+    return value in ("-", "-1", "*") or bool(value and re.match(NAMED_AS_SUM, value))
+
+
+def is_further_partition(labels: Labels) -> bool:
+    """Whether the labels are those of an AMD GPU's second or later partition."""
+    partition = labels.get("gpu_partition_id", "")
+    return partition.isdecimal() and int(partition) > 0
+
+
+def host_label(labels: Labels) -> str | None:
+    """The label that names the machine, and neither a NUMA node nor an exporter's pod."""
+    names = [name for name in ROLES["host"] if labels.get(name)]
+    if len(names) < 2:
+        return names[0] if names else None
+    names = [name for name in names if not (name == "node" and labels[name].isdecimal())]
+    if _EXPORTER.search(labels[names[0]]) or labels[names[0]] == labels.get("pod"):
+        return next((name for name in names if name in _NAMES_A_NODE), names[0])
+    return names[0]
+
+
 def host_of(labels: Labels) -> str:
-    return without_port(role(labels, "host") or UNKNOWN)
+    label = host_label(labels)
+    return without_port(labels[label]) if label else UNKNOWN
 
 
 def host_wanted(host: str, patterns: Sequence[str]) -> bool:
@@ -92,7 +124,13 @@ def kind_of(raw: RawSeries) -> Kind:
     if name.startswith(("node_", "kepler_node_", "machine_", "kube_node_")):
         return "node"
     uuid = role(labels, "gpu_uuid") or ""
-    if name.startswith("dcgm_") or uuid.startswith("GPU-") or "gpu" in labels or raw.format == "nvidia_smi":
+    if names_a_sum(role(labels, "gpu")) and not uuid:
+        return "node"
+    if uuid.startswith("GPU-") or "gpu" in labels or raw.format == "nvidia_smi":
+        return "gpu"
+    if name.startswith("dcgm_"):
+        return "node" if {"cpu", "cpucore", "nvswitch"} & labels.keys() else "gpu"
+    if name.startswith(("nvidia_smi_", "nv_gpu_", "gpu_", "amd_", "pcie_")) and (uuid or "gpu_id" in labels):
         return "gpu"
     if "tid" in labels:
         return "lwp"

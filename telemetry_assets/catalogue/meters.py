@@ -18,7 +18,7 @@ _IPMI_BLANK = 32_767
 COLUMN_STEP = "column_step"
 
 KEPLER_CONTAINER = ("mode", "container_id", "container_name", "command")
-_SENSOR_LABELS = ("name", "power_control_name", "control_name", "power_voltage")
+_SENSOR_LABELS = ("name", "power_control_name", "control_name", "power_voltage", "source_name")
 _WHOLE_MACHINE = re.compile(
     r"(pwr|power)[ _]?(consumption|meter)|(sys(tem)?|total|node|server)[ _]?(level|power|pwr)|sys_?power",
     re.IGNORECASE,
@@ -33,6 +33,10 @@ def _sensor(raw: RawSeries) -> str:
 
 def _not_a_subsystem(raw: RawSeries) -> bool:
     return not _SUBSYSTEM.search(_sensor(raw))
+
+
+def _is_supply(raw: RawSeries) -> bool:
+    return raw.labels.get("source_type") == "PowerSupply"
 
 
 def _in_zone(zone: str, label: str) -> Callable[[RawSeries], bool]:
@@ -63,12 +67,22 @@ def _scaphandre_pod(raw: RawSeries) -> Labels:
 
 def kepler_node(domain: str) -> Source:
     """Kepler up to 0.9 splits a domain by socket, and into an idle and a dynamic part."""
-    return Source(f"kepler_node_{domain}_joules_total", reading="counter", parts=("mode", "package"))
+    return Source(
+        f"kepler_node_{domain}_joules_total",
+        reading="counter",
+        when=lambda raw: "gpu_uuid" not in raw.labels,
+        parts=("mode", "package"),
+    )
+
+
+def _repeats_its_pod(raw: RawSeries) -> bool:
+    """From 0.10, a container has its pod's ID and no name, and the pod has a series of its own."""
+    return "pod_name" not in raw.labels and bool({"pod_id", "runtime"} & raw.labels.keys())
 
 
 def kepler_container(domain: str) -> Source:
     name = "_".join(filter(None, ("kepler_container", domain, "joules_total")))
-    return Source(name, reading="counter", parts=KEPLER_CONTAINER)
+    return Source(name, reading="counter", skip=_repeats_its_pod, parts=KEPLER_CONTAINER)
 
 
 def kepler_zone(prefix: str, zone: str) -> tuple[Source, ...]:
@@ -167,9 +181,10 @@ PLATFORM = (
             "redfish_power_consumed_watts",
             "redfish_chassis_power_average_consumed_watts",
             "idrac_power_control_avg_consumed_watts",
-            "kepler_platform_watts",
         )
     ),
+    Source("kepler_platform_watts", when=lambda raw: _not_a_subsystem(raw) and not _is_supply(raw)),
+    Source("kepler_platform_watts", when=_is_supply, parts=("chassis_id", "source_id")),
     Source(
         "ipmi_power_watts",
         when=lambda raw: bool(_WHOLE_MACHINE.search(_sensor(raw))) and _not_a_subsystem(raw),
@@ -191,7 +206,7 @@ SCAPHANDRE_PODS = Source(
 
 # These divide up, or summarize, joules that another series already holds.
 REPEATS = Source(
-    r"kepler_(process|vm|container_cpu|node_cpu_active)_(.*_)?(joules_total|watts)"
+    r"kepler_(process|vm|container_[cg]pu|node_[cg]pu_active|node_gpu_idle)_(.*_)?(joules_total|watts)"
     r"|scaph_host_rapl_psys_microjoules",
     pattern=True,
     skip=lambda _: True,

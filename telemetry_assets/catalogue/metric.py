@@ -52,6 +52,11 @@ class Source:
     parts: labels whose series are combined, by the metric's `adds` rule.
     keep: labels that become qualifiers, as in `queue_used_gpus{flavor="a100"}`.
     prefer: orders copies, lowest first.
+    family: names and orders, lowest first, the sets of series that describe the same events, such as two
+        timers of one server's requests. An entity uses one family for all its metrics.
+    share: the part of its entity that a series describes. Such parts are weighted by it, and added.
+    maybe_percent: a ratio that some versions give as a percentage. The values decide.
+    overshoot: the share by which a reading may pass the metric's highest value and be taken as that.
     convert: maps scaled gauge values, as an expression, to the metric's.
     missing_from: raw values from here up are codes for a missing value.
     wraps_at: the raw values at which a counter may wrap; the lowest that the series stays under is taken.
@@ -67,6 +72,10 @@ class Source:
     parts: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     prefer: Callable[[RawSeries], int] | None = None
+    family: Callable[[RawSeries], tuple[int, str]] | None = None
+    share: Callable[[RawSeries], float | None] | None = None
+    maybe_percent: bool = False
+    overshoot: float = 0.0
     convert: Callable[[pl.Expr], pl.Expr] | None = None
     missing_from: float | None = None
     wraps_at: Callable[[RawSeries], float | tuple[float, ...] | None] | None = None
@@ -115,7 +124,7 @@ class Metric:
 
 # A metric's name starts with its entity's kind and ends with its unit. The first suffix that fits wins.
 _KINDS: dict[str, Kind] = {kind: kind for kind in get_args(Kind)}
-_KINDS |= {"local": "queue", "disk": "device", "network": "device"}
+_KINDS |= {"local": "queue", "disk": "device", "network": "device", "infiniband": "device"}
 _UNITS = {
     "_bytes_per_second": "B/s",
     "_per_second": "1/s",

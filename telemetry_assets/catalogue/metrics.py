@@ -5,10 +5,10 @@ A module lists its `METRICS`. In `FEEDS` it may add its format's names to anothe
 
 from dataclasses import replace
 
-from telemetry_assets.catalogue import gpu, node, pods, power, queues, threads
+from telemetry_assets.catalogue import amd, gpu, node, pods, power, queues, serving, threads
 from telemetry_assets.catalogue.metric import Metric
 
-_MODULES = (threads, node, gpu, pods, queues, power)
+_MODULES = (threads, node, gpu, amd, pods, serving, queues, power)
 
 
 def _with_feeds(metric: Metric) -> Metric:

@@ -226,6 +226,18 @@ METRICS: tuple[Metric, ...] = (
     ),
     *_network("receive", "received"),
     *_network("transmit", "sent"),
+    *(
+        define(
+            f"infiniband_{direction}_bytes_per_second",
+            f"InfiniBand bytes {verb}",
+            f"Bytes {verb} on all ports of an InfiniBand adapter.",
+            Source(f"node_infiniband_port_data_{field}_bytes_total", reading="counter", parts=("port",)),
+        )
+        for direction, field, verb in (
+            ("receive", "received", "received"),
+            ("transmit", "transmitted", "sent"),
+        )
+    ),
     define(
         "network_speed_bytes_per_second",
         "Link speed",

@@ -1,8 +1,7 @@
 """Metrics of pods, and of all the pods of one service."""
 
 import re
-import zlib
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
@@ -27,7 +26,11 @@ _CONTAINER_LABELS = ("container", "container_name", "container_label_io_kubernet
 # A container's new `id` after a restart is a copy, not a part: the old series lingers for minutes.
 _CONTAINER_PARTS = (*_CONTAINER_LABELS, "cpu")
 _TIMER = r"(.*_)?(inference|request|prediction)s?_(latency|duration)(_seconds)?"
-_NOT_SERVED = re.compile(r"client|^(apiserver|etcd|kubelet|prometheus|coredns|grafana|alertmanager|rest)_")
+# TGI's other timers are of forward passes, and of a request without its wait in the queue.
+_NOT_SERVED = re.compile(
+    r"client|^(apiserver|etcd|kubelet|prometheus|coredns|grafana|alertmanager|rest|tgi_batch|tgi_request_inference)_"
+)
+_MODEL_SERVER = re.compile(r"(vllm|sglang|tgi|nv_inference)[:_]")
 _ROUTE_LABELS = ("handler", "path", "route", "uri", "url", "endpoint", "http_route", "grpc_service")
 # The leading slash keeps out `endpoint="metrics"`, which only names the port that was scraped.
 _PROBE = re.compile(
@@ -116,35 +119,28 @@ def _pressure(resource: str, words: str) -> Metric:
 def _served(raw: RawSeries) -> bool:
     """A timer of the requests that a pod serves, not of probes, of those that it makes or of the cluster's own."""
     named = workload_pod(raw.labels) or ("inference" in raw.name and raw.labels.get("instance"))
+    named = named or _MODEL_SERVER.match(raw.name)
     probe = any(_PROBE.fullmatch(raw.labels.get(label, "")) for label in _ROUTE_LABELS)
     return bool(named) and not probe and not _traced(raw) and not _NOT_SERVED.search(raw.name)
 
 
-def _server_labels(raw: RawSeries) -> Labels:
+def server_labels(raw: RawSeries) -> Labels:
     """An application's `instance` is the pod's own address: it names no machine, but can name the pod."""
     # Two jobs or Services that scrape one pod give copies, which must not be added.
     labels = {key: value for key, value in raw.labels.items() if key not in ("job", "service")}
     address = labels.pop("instance", "")
-    return labels if role(labels, "pod") else labels | {"pod": address}
+    return labels if role(labels, "pod") else labels | {"pod": address or role(labels, "host") or "server"}
 
 
-def _timer_rank(raw: RawSeries) -> int:
-    """Where a pod has several timers, take the sum, count and buckets of the same one."""
-    stem = raw.name.rpartition("_")[0]
-    return (not re.search("inference|e2e|prediction", stem)) << 32 | zlib.crc32(stem.encode())
+def _timer_family(raw: RawSeries) -> tuple[int, str]:
+    """A model server's own timer comes before that of its web framework."""
+    stem = re.sub(r"_(count|sum|bucket|success|duration_us)$", "", raw.name)
+    return 0 if _MODEL_SERVER.match(stem) else 1 if re.search("inference|e2e|prediction", stem) else 2, stem
 
 
-def _requests(pattern: str, keep: tuple[str, ...] = ()) -> Source:
-    return Source(
-        pattern,
-        reading="counter",
-        pattern=True,
-        when=_served,
-        relabel=_server_labels,
-        parts=(VARYING,),
-        keep=keep,
-        prefer=_timer_rank,
-    )
+def _requests(name: str, **how: Any) -> Source:
+    how = {"pattern": True, "family": _timer_family} | how
+    return Source(name, reading="counter", when=_served, relabel=server_labels, parts=(VARYING,), **how)
 
 
 def _of_pod(name: str) -> Source:
@@ -163,13 +159,16 @@ def _of_service(name: str) -> Source:
     )
 
 
-def _mean_latency(signals: pl.DataFrame) -> pl.DataFrame:
-    """Seconds spent over requests finished. An interval without requests has no latency."""
-    spent = signals.filter(quantity="pod_requests_in_flight")
-    finished = signals.filter(pl.col("value") > 0, quantity="pod_throughput_per_second")
-    keys = ["trial", "entity", "time"]
-    paired = spent.join(finished.select(*keys, requests="value"), on=keys, maintain_order="left")
-    return paired.select(*keys, "interval_seconds", value=pl.col("value") / pl.col("requests"))
+def mean_time(spent: str, events: str) -> Derivation:
+    """The rate of a timer's sum over that of its count. An interval without events has no mean."""
+
+    def compute(signals: pl.DataFrame) -> pl.DataFrame:
+        keys = ["trial", "entity", "time"]
+        finished = signals.filter(pl.col("value") > 0, quantity=events).select(*keys, events="value")
+        paired = signals.filter(quantity=spent).join(finished, on=keys, maintain_order="left")
+        return paired.select(*keys, "interval_seconds", value=pl.col("value") / pl.col("events"))
+
+    return Derivation((spent, events), compute)
 
 
 def _percentile(rank: int) -> Metric:
@@ -206,7 +205,8 @@ METRICS: tuple[Metric, ...] = (
         _of_pod("pod_throughput"),
         *map(_own_values, ("app_throughput", "inference_throughput", "inference_total")),
         _requests(f"{_TIMER}_count"),
-        _requests(r"(.*_)?inference(s|_requests)?_total"),
+        _requests("nv_inference_request_success", pattern=False),
+        _requests(r"(.*_)?inference(s|_requests)?_total", family=None),
         unit="requests/s",
     ),
     define(
@@ -214,6 +214,7 @@ METRICS: tuple[Metric, ...] = (
         "Requests in flight",
         "Seconds of timed requests that finished each second, which is the mean number inside the timer.",
         _requests(f"{_TIMER}_sum"),
+        _requests("nv_inference_request_duration_us", pattern=False, scale=1e-6),
         unit="requests",
     ),
     define(
@@ -231,7 +232,7 @@ METRICS: tuple[Metric, ...] = (
         _of_pod("pod_latency_avg"),
         _of_pod("inference_latency_avg"),
         adds="mean",
-        derivation=Derivation(("pod_requests_in_flight", "pod_throughput_per_second"), _mean_latency),
+        derivation=mean_time("pod_requests_in_flight", "pod_throughput_per_second"),
     ),
     define(
         "service_latency_seconds",

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from telemetry_assets.catalogue import meters
+from telemetry_assets.catalogue.gpu import BLANK_INT32
 from telemetry_assets.catalogue.metric import Labels, Metric, RawSeries, Source, define
 
 # Far above any one machine or part, yet below the codes that controllers send for a missing value.
@@ -14,13 +15,14 @@ def _power(domain: str, label: str, description: str, *sources: Source) -> Metri
     return define(f"{domain}_power_watts", f"{label} power", description, *sources, high=high)
 
 
-def _pod_power(domain: str, label: str) -> Metric:
+def _pod_power(domain: str, label: str, *sources: Source) -> Metric:
     return define(
         f"pod_{domain}_power_watts",
         f"Pod {label} power",
         f"The part of the machine's {label} power that an exporter assigns to a pod.",
         meters.kepler_container(domain),
         *meters.kepler_zone("kepler_pod_cpu", domain),
+        *sources,
     )
 
 
@@ -66,6 +68,7 @@ METRICS: tuple[Metric, ...] = (
         "Package",
         "The processor sockets together, cores and uncore included.",
         *meters.rapl("package"),
+        Source("DCGM_FI_DEV_CPU_POWER_UTIL_CURRENT", parts=("cpu",), missing_from=BLANK_INT32),
         *meters.columns("(rapl_|cpu_)?(package|pkg)|cpu|socket|processor|rapl", numbered=True),
     ),
     _power(
@@ -125,7 +128,12 @@ METRICS: tuple[Metric, ...] = (
     ),
     *(_pod_power(domain, domain) for domain in ("platform", "package", "core", "uncore", "other")),
     _pod_power("dram", "DRAM"),
-    _pod_power("gpu", "GPU"),
+    _pod_power(
+        "gpu",
+        "GPU",
+        Source("kepler_pod_gpu_joules_total", reading="counter", parts=("pod_id",)),
+        Source("kepler_pod_gpu_watts", parts=("pod_id",)),
+    ),
     define(
         "pod_instructions_per_second",
         "Instructions",

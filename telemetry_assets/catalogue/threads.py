@@ -156,7 +156,6 @@ FEEDS: dict[str, tuple[Source, ...]] = {
     "gpu_power_watts": (
         _zerosum("Power (W)", "GPU"),
         _zerosum("Power Average (W)", "GPU"),
-        # Last, because builds on ROCm SMI leave the counter's resolution out.
         _zerosum("Energy Average (J)", "GPU", reading="counter"),
     ),
     "gpu_utilization_percent": (

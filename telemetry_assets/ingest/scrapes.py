@@ -54,6 +54,7 @@ def _limits(
     if match and match.reading == "gauge" and match.scale > 0:
         low = low if match.metric.low is None else match.metric.low / match.scale
         high = high if match.metric.high is None else match.metric.high / match.scale
+        high *= (1 + match.source.overshoot) * (100 if match.source.maybe_percent else 1)
     elif match and match.reading == "counter":
         low = 0.0
     # Infinity in a limit or a quota says that there is none.
@@ -63,6 +64,20 @@ def _limits(
     ambient = any(match.metric.kind == "site" for match in series.matches)
     kept = host_wanted(host, settings.filter.hosts)
     return low, high, min(codes, default=math.inf), unbounded, kept, host, ambient, watts_per_unit(series)
+
+
+def _one_spelling_per_bound(series: pl.DataFrame) -> pl.DataFrame:
+    """Prometheus 3 rewrites `le="5"` as `le="5.0"`, which is the same bucket."""
+    for label in ("le", "quantile"):
+        pattern = f'"{label}":"([^"]*)"'
+        spelling = pl.col("labels").str.extract(pattern)
+        usual = spelling.max().over(
+            "name", pl.coalesce(spelling.cast(pl.Float64, strict=False).cast(pl.String), spelling)
+        )
+        if series.select((spelling != usual).any()).item():
+            respelt = pl.col("labels").str.replace(pattern, pl.format(f'"{label}":"{{}}"', usual))
+            series = series.with_columns(labels=pl.coalesce(respelt, "labels"))
+    return series
 
 
 class ScrapeBuilder:
@@ -88,7 +103,7 @@ class ScrapeBuilder:
     def __iter__(self) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         if not self._pieces:
             return
-        local = pl.concat(piece.series for piece in self._pieces)
+        local = _one_spelling_per_bound(pl.concat(piece.series for piece in self._pieces))
         series = self._distinct(local)
         numbers = local.join(series, on=_IDENTITY, nulls_equal=True, maintain_order="left")["raw_series"]
         ends = np.cumsum([piece.series.height for piece in self._pieces])

@@ -2,9 +2,10 @@
 
 import hashlib
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +17,23 @@ from telemetry_assets.catalogue.metric import Derivation, Metric
 from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.schemas.table import UTC_TIME, encode_labels
 from telemetry_assets.schemas.tables import SIGNAL_SERIES
-from telemetry_assets.signals import traces
+from telemetry_assets.signals import meter_faults, siblings, traces
 from telemetry_assets.signals.clocks import CLOCK, MIXED, shared_clock
 from telemetry_assets.signals.entities import Entity
+from telemetry_assets.signals.mapping import Match
 from telemetry_assets.signals.plan import Link, Plan, Signal
 from telemetry_assets.signals.traces import GAP_CADENCES, SECOND, Trace
 from telemetry_assets.storage.experiment import Experiment, among, in_batches
+from telemetry_assets.words import count
 
 # A signal, its values, and what its row of `signal_series` says of their origin.
 _Made = tuple[Signal, Trace, dict[str, Any], Counter[str]]
 Batch = tuple[pl.DataFrame, pl.DataFrame]
 # The copies of one series, by who scraped them.
 _Copies = dict[tuple[str | None, ...], list[Trace]]
+_Part = tuple[str, ...]
 
+_UNSEEN_WRAPS = "unseen_wraps"
 _SCRAPER_LABELS = (*sorted(SCRAPE_LABELS), "job")
 _DERIVED = [(metric, metric.derivation) for metric in CATALOGUE.values() if metric.derivation]
 _NEEDED = sorted({quantity for _, derivation in _DERIVED for quantity in derivation.needs})
@@ -62,39 +67,59 @@ def _in_range(trace: Trace, metric: Metric, faults: Counter[str]) -> Trace:
     return trace.where(valid)
 
 
+def _counter_rate(raw: Trace, match: Match, staleness: float | None, faults: Counter[str]) -> Trace:
+    limits = np.atleast_1d((match.source.wraps_at and match.source.wraps_at(match.raw)) or ())
+    wraps_at = min((limit for limit in limits if limit >= raw.value.max()), default=None)
+    highest = (match.metric.high or math.inf) / match.scale
+    rate, resets = traces.counter_rate(raw, raw.staleness(staleness), wraps_at, highest)
+    faults["resets"] += resets
+    if wraps_at and len(rate) and (np.diff(raw.value) < 0).sum() > resets:
+        faults[_UNSEEN_WRAPS] += meter_faults.may_hide_wraps(rate, wraps_at * match.scale, match.metric)
+        return meter_faults.without_long_gaps(rate, wraps_at)
+    return rate
+
+
 def _converted(raw: Trace, link: Link, staleness: float | None, faults: Counter[str]) -> Trace:
     """One raw series in its metric's unit."""
-    metric, source, _, series, scale, reading = link.match
+    metric, source, _, _, scale, reading = link.match
     if reading == "counter":
-        limits = np.atleast_1d((source.wraps_at and source.wraps_at(series)) or ())
-        wraps_at = min((limit for limit in limits if limit >= raw.value.max()), default=None)
-        highest = (metric.high or math.inf) / scale
-        raw, resets = traces.counter_rate(raw, raw.staleness(staleness), wraps_at, highest)
-        faults["resets"] += resets
+        raw = _counter_rate(raw, link.match, staleness, faults)
     elif reading == "interval":
         raw = traces.interval_rate(raw, link.match.step)
     value = raw.value * scale
     if source.convert:
         converted = pl.DataFrame({"value": value}).with_columns(value=source.convert(pl.col("value")))
         value = converted["value"].cast(pl.Float64).to_numpy()
+    if source.overshoot and metric.high:
+        value = np.where(value <= metric.high * (1 + source.overshoot), value.clip(max=metric.high), value)
     return _in_range(Trace(raw.time, value, raw.interval), metric, faults)
 
 
-def _whole(parts: Iterable[_Copies], metric: Metric, faults: Counter[str]) -> Trace:
+def _whole(
+    parts: dict[_Part, _Copies], shares: dict[_Part, float | None], metric: Metric, faults: Counter[str]
+) -> Trace:
     chosen = []
-    for copies in parts:
+    for copies in parts.values():
         best, *others = (trace for pieces in copies.values() for trace in pieces)
         faults["conflicts"] += sum(traces.disagree(best, other) for other in others)
         chosen.append(
             traces.choose([traces.interleave(pieces) for pieces in copies.values()]) if others else best
         )
+    if all(weights := [shares[part] or 0.0 for part in parts]):
+        weighted = [replace(t, value=t.value * weight) for t, weight in zip(chosen, weights, strict=True)]
+        whole = traces.combine(weighted, "sum")
+        return replace(whole, value=whole.value.clip(max=metric.high))
+    if metric.kind == "node" and metric.unit == "W" and len(chosen) > 1:
+        names = ["".join(label.partition("=")[2] for label in part) for part in parts]
+        if (total := siblings.find_sum(names, chosen)) is not None:
+            return chosen[total]
     if metric.kind == "pod" and len(chosen) > 1:
         chosen = [life for part in chosen for life in traces.lives(part)]
     return traces.combine(chosen, metric.adds)
 
 
 def _merged(
-    signal: Signal, raw: dict[int, Trace], staleness: float | None, faults: Counter[str]
+    signal: Signal, raw: Mapping[int, Trace], staleness: float | None, faults: Counter[str]
 ) -> tuple[Trace, str] | None:
     """A signal's values and the name of its best source."""
 
@@ -104,21 +129,19 @@ def _merged(
         return link.match.rank, preference, -len(raw[link.raw_series]), series.format or "", link.raw_series
 
     # Parts add up within one source. Another source measures the same whole, so it is a copy.
-    sources: dict[int, dict[tuple[str, ...], _Copies]] = defaultdict(
-        lambda: defaultdict(lambda: defaultdict(list))
-    )
-    name = None
-    for link in sorted(signal.links, key=quality):
+    sources: dict[int, dict[_Part, _Copies]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    name, shares = None, {}
+    for link in sorted(siblings.with_mirrors_as_copies(signal.links, raw), key=quality):
         if len(trace := _converted(raw[link.raw_series], link, staleness, faults)):
-            series = link.match.raw
+            source, series = link.match.source, link.match.raw
             scraper = (series.format, *map(series.labels.get, _SCRAPER_LABELS))
             sources[link.match.rank][link.part][scraper].append(trace)
+            shares[link.part] = source.share(series) if source.share else None
             name = name or series.name
-    wholes = [_whole(parts.values(), signal.metric, faults) for parts in sources.values()]
+    wholes = [_whole(parts, shares, signal.metric, faults) for parts in sources.values()]
+    # A source that prefers one copy expects the others to differ, as a follower does.
     if faults["conflicts"] and len({quality(link)[1] for link in signal.links}) > 1:
-        del faults[
-            "conflicts"
-        ]  # A source that prefers one copy expects the others to differ, as a follower does.
+        del faults["conflicts"]
     wholes = [whole for whole in wholes if len(whole)]
     return (traces.choose(wholes), name) if wholes and name else None
 
@@ -175,6 +198,9 @@ class SignalBuilder:
         self._entities = {(entity.trial, entity.kind, entity.name): entity for entity in plan.entities}
         self._clocks = dict(experiment.table("raw_series").select("raw_series", CLOCK).iter_rows())
         self._spooled: list[Path] = []
+        self._ceilings = meter_faults.Ceilings()
+        self._percentages = self._find_percentages()
+        self._of_gpu = {(s.entity, s.name): s for s in plan.signals if s.name in meter_faults.WITNESSES}
         self.series = SIGNAL_SERIES.empty()
 
     @property
@@ -183,9 +209,13 @@ class SignalBuilder:
 
     def __iter__(self) -> Iterator[Batch]:
         samples = dict(self._experiment.table("raw_series").select("raw_series", "samples").iter_rows())
-        sizes = [sum(samples[link.raw_series] for link in signal.links) for signal in self._plan.signals]
+        groups = [
+            list(group) for _, group in groupby(self._plan.signals, lambda s: (s.entity, s.metric.name))
+        ]
+        sizes = [sum(samples[link.raw_series] for s in group for link in s.links) for group in groups]
         for batch in in_batches(pl.DataFrame({"samples": sizes}).with_row_index(), ["index"], streamed=True):
-            yield from self._direct([self._plan.signals[index] for index in batch["index"]])
+            made = self._direct([groups[index] for index in batch["index"]])
+            yield from self._batch(self._without_faults(made))
         for metric, derivation in _DERIVED:
             inputs = self.series.filter(pl.col("quantity").is_in(derivation.needs)).sort(
                 "trial", "host", "series"
@@ -193,18 +223,85 @@ class SignalBuilder:
             for batch in in_batches(inputs, ["trial", "host"]):
                 yield from self._derived(metric, derivation, batch)
 
-    def _direct(self, signals: Sequence[Signal]) -> Iterator[Batch]:
+    def _find_percentages(self) -> set[int]:
+        """The ratios that are given in percent. One that reads only 0 or 1 follows the others of its name."""
+        names = {
+            link.raw_series: link.match.raw.name
+            for signal in self._plan.signals
+            for link in signal.links
+            if link.match.source.maybe_percent and link.match.scale == 100
+        }
+        if not names:
+            return set()
+        value, votes = pl.col("value"), pl.col("votes")
+        fractions = value.is_between(0, 1, closed="none").sum().cast(pl.Int64)
+        voted = (
+            self._experiment.scan("raw_scrapes")
+            .filter(among("raw_series", pl.Series(list(names))))
+            .group_by("raw_series")
+            .agg(votes=(value >= 2).sum().cast(pl.Int64) - fractions)
+            .collect()
+        )
+        of_name = votes.sum().over(pl.col("raw_series").replace_strict(names))
+        return set(voted.filter(pl.when(votes == 0).then(of_name).otherwise(votes) > 0)["raw_series"])
+
+    def _load(self, signals: Sequence[Signal]) -> dict[int, Trace]:
         wanted = pl.Series([link.raw_series for signal in signals for link in signal.links])
         scan = self._experiment.scan("raw_scrapes").filter(among("raw_series", wanted))
         raw = split_traces(scan.select("raw_series", "time", "value").collect(), "raw_series")
-        made = []
-        for signal in signals:
-            faults: Counter[str] = Counter()
-            if merged := _merged(signal, raw, self._staleness, faults):
-                trace, source = merged
-                clock, *others = {self._clocks[link.raw_series] for link in signal.links}
-                made.append((signal, trace, {"source": source, "clock": MIXED if others else clock}, faults))
-        yield from self._batch(made)
+        return raw | {n: replace(raw[n], value=raw[n].value / 100) for n in self._percentages & raw.keys()}
+
+    def _direct(self, groups: Sequence[list[Signal]]) -> list[_Made]:
+        """A group is an entity's signals of one quantity."""
+        raw = self._load([signal for group in groups for signal in group])
+        made: list[_Made] = []
+        for group in groups:
+            signals, joined = siblings.without_changing_labels(group, raw)
+            own = [one for signal in signals if (one := self._made(signal, ChainMap(joined, raw)))]
+            kept = siblings.without_parts_of_sums([one[:2] for one in own], self._plan.warnings)
+            made += [(signal, *own[index][1:]) for index, signal in kept.items()]
+        return made
+
+    def _made(self, signal: Signal, raw: Mapping[int, Trace]) -> _Made | None:
+        faults: Counter[str] = Counter()
+        if not (merged := _merged(signal, raw, self._staleness, faults)):
+            self._note(signal, faults["out_of_range"], "out of range")
+            return None
+        trace, source = merged
+        if faults[_UNSEEN_WRAPS]:
+            signal = replace(signal, qualifiers=signal.qualifiers | meter_faults.LOWER_BOUND)
+        clock, *others = {self._clocks[link.raw_series] for link in signal.links}
+        return signal, trace, {"source": source, "clock": MIXED if others else clock}, faults
+
+    def _witnesses(self, made: Sequence[_Made]) -> dict[tuple[Entity, str], Trace]:
+        """The utilization and activity of the GPUs whose profiling fields may be stuck."""
+        gpus = dict.fromkeys(one[0].entity for one in made if meter_faults.may_be_stuck(*one[:2]))
+        keys = [(gpu, name) for gpu in gpus for name in meter_faults.WITNESSES if (gpu, name) in self._of_gpu]
+        if not keys:
+            return {}
+        raw = self._load([self._of_gpu[key] for key in keys])
+        merged = {key: _merged(self._of_gpu[key], raw, self._staleness, Counter()) for key in keys}
+        return {key: pair[0] for key, pair in merged.items() if pair}
+
+    def _without_faults(self, made: Sequence[_Made]) -> list[_Made]:
+        witnesses, kept = self._witnesses(made), []
+        for signal, trace, origin, faults in made:
+            self._note(signal, faults["out_of_range"], "out of range")
+            wrong = np.zeros(len(trace), bool)
+            for reason, found in meter_faults.find_faults(signal, trace, self._ceilings, witnesses):
+                self._note(signal, int((found & ~wrong).sum()), reason)
+                wrong |= found
+            faults["out_of_range"] += int(wrong.sum())
+            if not wrong.all():
+                kept.append((signal, trace.where(~wrong) if wrong.any() else trace, origin, faults))
+                self._ceilings.add(*kept[-1][:2])
+        return kept
+
+    def _note(self, signal: Signal, readings: int, reason: str) -> None:
+        if readings:
+            entity = signal.entity
+            where = entity.name if entity.trial == "main" else f"{entity.name} in {entity.trial}"
+            self._plan.left_out.append(f"{signal.name} of {where}: {count(readings, 'reading')} {reason}.")
 
     def _derived(self, metric: Metric, derivation: Derivation, inputs: pl.DataFrame) -> Iterator[Batch]:
         spool = pl.scan_parquet(self._spooled, glob=False, hive_partitioning=False)
@@ -235,9 +332,11 @@ class SignalBuilder:
             entity = Entity(trial, metric.kind, name, name if metric.kind == "node" else hosts[trial])
             entity = self._entities.setdefault((trial, metric.kind, name), entity)
             faults: Counter[str] = Counter()
-            if len(trace := _in_range(trace, metric, faults)):
+            signal, trace = Signal(entity, metric, {}, known=True), _in_range(trace, metric, faults)
+            self._note(signal, faults["out_of_range"], "out of range")
+            if len(trace):
                 origin = {"source": "derived", "clock": clocks.get((trial, name), by_trial[trial])}
-                made.append((Signal(entity, metric, {}, known=True), trace, origin, faults))
+                made.append((signal, trace, origin, faults))
         yield from self._batch(made)
 
     def _batch(self, made: Sequence[_Made]) -> Iterator[Batch]:

@@ -166,11 +166,6 @@ def signal_checks(experiment: Experiment, plan: Plan, notes: Notes) -> list[Chec
     # Most kernel counters of a thread stand at zero, or tick together, in the normal course of things.
     sensors = series.filter(~pl.col("kind").is_in(["hwt", "lwp"]))
     stale, constant, identical = _stale(series), _constant(sensors), _identical(sensors)
-    rates = (
-        with_any("out_of_range")
-        .select(pl.format("{}: {} impossible rates.", _SIGNAL, "out_of_range"))
-        .to_series()
-    )
     unnamed = _unnamed(experiment.table("entities"))
     short = missing_time(experiment)
     results = [
@@ -198,7 +193,7 @@ def signal_checks(experiment: Experiment, plan: Plan, notes: Notes) -> list[Chec
             pl.format("{}: {} resets", _SIGNAL, "resets"),
             f"The counters of {some(resets)} started again.",
         ),
-        noted(quality.VALUE_RANGE, [*notes.get(quality.VALUE_RANGE.name, ()), *rates]),
+        noted(quality.VALUE_RANGE, [*notes.get(quality.VALUE_RANGE.name, ()), *plan.left_out]),
         judged(
             quality.COPIES_AGREE, conflicts, _SIGNAL, f"Copies of {some(conflicts)} differ by more than 10%."
         ),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from telemetry_assets.catalogue.identity import ROLES, role
+from telemetry_assets.catalogue.identity import ROLES, names_a_sum, role
 from telemetry_assets.catalogue.meters import COLUMN_STEP
 from telemetry_assets.catalogue.metric import VARYING, Metric, RawSeries, Reading, Source, folded
 from telemetry_assets.catalogue.metrics import CATALOGUE
@@ -125,6 +125,10 @@ def _match(candidate: _Candidate, raw: RawSeries, unit: Unit | None, told: Metri
     metric, source, rank = candidate
     if source.when and not source.when(raw):
         return None
+    if metric.kind == "gpu" and names_a_sum(role(raw.labels, "gpu")) and not role(raw.labels, "gpu_uuid"):
+        if metric.name != "gpu_power_watts":
+            return None
+        metric = CATALOGUE["accelerator_power_watts"]
     reading = told.type or source.reading
     scale = _scale(metric, source, unit, reading)
     if scale is None:

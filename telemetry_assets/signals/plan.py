@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -35,7 +35,17 @@ _MIN_FALLS = 3
 # People retype headers, so `CPU Load` and `cpu_load` are one metric.
 _NAMED_BY_HEADER = ("table", "nvidia_smi")
 # Who holds a GPU changes, and the card stays the same.
-_HOLDER_LABELS = {*ROLES["namespace"], *ROLES["pod"], "container", "exported_container", "pod_uid"}
+_HOLDER_LABELS = {
+    *ROLES["namespace"],
+    *ROLES["pod"],
+    "container",
+    "exported_container",
+    "pod_uid",
+    "hpc_job",
+    "job_id",
+    "job_user",
+    "job_partition",
+}
 _MIN_RISES = 5
 _SURE_RISES = 20
 
@@ -71,11 +81,15 @@ class Signal:
 
 @dataclass(frozen=True)
 class Plan:
-    """`warnings` says where a series' type had to be judged from its values."""
+    """`warnings` says what had to be judged from values, and `left_out` which readings were faults.
+
+    The builder adds to both.
+    """
 
     signals: list[Signal]
     entities: list[Entity]
     warnings: list[str]
+    left_out: list[str] = field(default_factory=list)
 
 
 class _Movement(NamedTuple):
@@ -107,6 +121,10 @@ def counter_fix(name: str) -> str:
 def _not_a_counter(series: Resolved, movement: _Movement) -> bool:
     """A query's result takes its name from its file, and may be the rate of the counter that it is named for."""
     if series.raw.type == "counter" or all(match.reading != "counter" for match in series.matches):
+        return False
+    # A counter that wraps often falls far, where a rate mostly falls by a little.
+    wraps = any(match.source.wraps_at for match in series.matches)
+    if wraps and series.raw.type != "computed" and 2 * movement.small_falls <= movement.falls:
         return False
     climbs = 2 * movement.rises > movement.steps and 10 * movement.small_falls <= movement.rises
     return movement.wanders or (series.raw.type == "computed" and not climbs)
@@ -172,6 +190,16 @@ def _with_energy_counters(raw_series: pl.DataFrame) -> pl.DataFrame:
     return raw_series.with_columns(type=pl.coalesce("type", pl.when(counts).then(pl.lit("counter"))))
 
 
+def _chosen_families(matches: Iterable[tuple[Match, Entity]]) -> dict[Entity, tuple[int, str]]:
+    """Each entity's best family among those that give more than one metric, such as a sum and a count."""
+    metrics = defaultdict(set)
+    for match, entity in matches:
+        if match.source.family:
+            metrics[entity, match.source.family(match.raw)].add(match.metric.name)
+    worst_first = sorted(metrics, key=lambda pair: (len(metrics[pair]) < 2, pair[1]), reverse=True)
+    return dict(worst_first)
+
+
 def plan_signals(raw_series: pl.DataFrame, settings: Settings) -> Plan:
     moves = raw_series.group_by("name").agg(
         pl.col("rises", "falls", "small_falls").sum(),
@@ -203,8 +231,10 @@ def plan_signals(raw_series: pl.DataFrame, settings: Settings) -> Plan:
         [(series.trial, match.metric.kind, match.raw.labels) for series, match in matched]
     )
     siblings: dict[tuple[Entity, str, str], list[tuple[Resolved, Match]]] = defaultdict(list)
+    families = _chosen_families(zip((match for _, match in matched), entities, strict=True))
     for (series, match), entity in zip(matched, entities, strict=True):
-        siblings[entity, match.metric.name, match.raw.name].append((series, match))
+        if not match.source.family or match.source.family(match.raw) == families[entity]:
+            siblings[entity, match.metric.name, match.raw.name].append((series, match))
 
     signals: dict[tuple[str, ...], Signal] = {}
     for (entity, quantity, _), members in siblings.items():

@@ -216,6 +216,11 @@ def _on(timeline: Trace, part: Trace) -> tuple[Values, NDArray[np.bool_]]:
     return value, heard_for < 0.5 * alive_for
 
 
+def values_at(timeline: Trace, other: Trace) -> Values:
+    """Another trace's values at a trace's times, and NaN where it has none."""
+    return _on(timeline, other)[0]
+
+
 def lives(trace: Trace) -> list[Trace]:
     """Cut a trace at its silences. A container or thread that reports nothing is gone, and no gap in a sum."""
     allowed = 0 if trace.interval is not None else STALE_CADENCES * (trace.cadence or 0)

@@ -8,8 +8,8 @@ import polars as pl
 
 from telemetry_assets.analyses.energy import coverage, jobs
 from telemetry_assets.analyses.energy.idle import idle_power
-from telemetry_assets.analyses.energy.meters import MACHINE
-from telemetry_assets.analyses.energy.nesting import Comparison, Layout, Meter, lay_out
+from telemetry_assets.analyses.energy.meters import MACHINE, summing_hosts
+from telemetry_assets.analyses.energy.nesting import SUM_OF_MACHINES, Comparison, Layout, Meter, lay_out
 from telemetry_assets.analyses.energy.pods import pod_energy
 from telemetry_assets.analyses.energy.reconcile import reconcile, reconcile_reported
 from telemetry_assets.analyses.energy.tables import JOBS, JOULES_PER_KWH, PODS, RECONCILIATION, TOTALS
@@ -25,7 +25,7 @@ from telemetry_assets.analyses.shared.integrate import segments
 from telemetry_assets.analyses.shared.machines import in_watts
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.schemas.table import UTC_TIME
-from telemetry_assets.signals.clocks import CLOCK, clocks_differ, on_one_clock, shared_clock
+from telemetry_assets.signals.clocks import CLOCK, clocks_differ, on_one_clock
 from telemetry_assets.signals.completeness import WHOLE_COVERAGE, missing_files
 from telemetry_assets.signals.traces import GAP_CADENCES
 from telemetry_assets.storage.experiment import Experiment
@@ -98,6 +98,7 @@ def compute_balance(experiment: Experiment, series: pl.DataFrame, meters: pl.Dat
     tariffs, warnings = find_tariffs(experiment, meters)
     stays, machines = jobs.job_spans(experiment), coverage.all_machines(experiment, series)
     meters = coverage.with_windows(meters, machines)
+    sums = summing_hosts(experiment, meters)
     has_pods = "pod" in series["kind"] or "gpu_allocated" in series["quantity"]
     pieces: dict[str, list[pl.DataFrame]] = defaultdict(list)
     layouts: list[Layout] = []
@@ -109,7 +110,7 @@ def compute_balance(experiment: Experiment, series: pl.DataFrame, meters: pl.Dat
         clocks = dict(batch.select("series", CLOCK).rows())
         stretches = segments(readings)
         batch = _measured(batch, stretches)
-        arranged = _arrange(experiment, batch, meters)
+        arranged = _arrange(experiment, batch, meters, sums)
         layouts += arranged.values()
         batch = _with_layouts(batch, list(arranged.values()))
         # Load shows when a meter was at rest, and divides it among pods, only if both are on one clock.
@@ -145,6 +146,12 @@ def compute_balance(experiment: Experiment, series: pl.DataFrame, meters: pl.Dat
     if clocks_differ(counted):
         warnings.append(zone_warning("the meters' joint power over time"))
         timeline = timeline.clear()
+    machines = machines.join(
+        pl.DataFrame(list(sums), machines.select(MACHINE).schema, orient="row"),
+        on=MACHINE,
+        how="anti",
+        maintain_order="left",
+    )
     balance = Balance(
         list(dict.fromkeys(warnings)),
         totals,
@@ -184,19 +191,11 @@ def _spans_clocks(pair: Comparison, clocks: dict[int, str]) -> bool:
 
 
 def _load(experiment: Experiment, meters: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The meters, one row for those that continue one another, and their readings in watts.
+    """The meters, and their readings in watts.
 
     Each meter gets its mean `level`, its `peak`, and the median of its readings above zero as `usual`.
     """
     readings = in_watts(experiment.readings(meters.filter(~pl.col("unclear")), "staleness_seconds"), meters)
-    joined = meters.filter(pl.col("joins") != pl.col("series"))
-    if joined.height:
-        readings = readings.with_columns(pl.col("series").replace(joined["series"], joined["joins"]))
-        readings = readings.sort("series", "time")
-        meters = meters.with_columns(
-            shared_clock().over("joins"), pl.min("start").over("joins"), pl.max("stop", "max").over("joins")
-        )
-        meters = meters.filter(pl.col("joins") == pl.col("series"))
     value = pl.col("value")
     usual = value.filter(value > 0).median()
     return _with_totals(meters, readings, level=value.mean(), peak=value.max(), usual=usual), readings
@@ -212,20 +211,18 @@ def _measured(meters: pl.DataFrame, stretches: pl.DataFrame) -> pl.DataFrame:
 
 
 def _arrange(
-    experiment: Experiment, batch: pl.DataFrame, meters: pl.DataFrame
+    experiment: Experiment, batch: pl.DataFrame, meters: pl.DataFrame, sums: set[tuple[str, str]]
 ) -> dict[tuple[str, str], Layout]:
     on_machine = defaultdict(list)
     for trial, host, *fields in batch.select(*MACHINE, *Meter._fields).iter_rows():
         on_machine[trial, host].append(Meter(*fields))
     with_node_meters = set(meters.filter(pl.col("kind") == "node")["trial"])
-    named_as_sum = coverage.is_sum(pl.col("host"))
-    sums = set(meters.filter(named_as_sum & (~named_as_sum).any())["host"])
     layouts = {}
     for (trial, host), own in on_machine.items():
         count_pods = host != UNKNOWN or trial not in with_node_meters
         layouts[trial, host] = lay_out(own, experiment.settings.energy.count, count_pods)
-        if host in sums:
-            notes = {meter.series: "A sum of the other machines." for meter in own}
+        if (trial, host) in sums:
+            notes = {meter.series: SUM_OF_MACHINES for meter in own}
             layouts[trial, host] = Layout(notes=notes)
     return layouts
 

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from telemetry_assets.analyses.energy.meters import MACHINE
+from telemetry_assets.analyses.energy.meters import MACHINE, is_sum
 from telemetry_assets.analyses.shared.machines import by_machine
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.schemas.table import NOMINAL_START
@@ -11,13 +11,7 @@ from telemetry_assets.signals.completeness import trial_lengths
 from telemetry_assets.signals.traces import SECOND
 from telemetry_assets.storage.experiment import Experiment
 
-_NAMED_AS_SUM = r"(?i)^(all|(.*[ _:(-])?(total|sum|overall|aggregate)\)?|(total|sum|all)[ _]\D*)$"
 _TIMELINE_POINTS = 300
-
-
-def is_sum(host: pl.Expr) -> pl.Expr:
-    """Whether a host is named like a sum of machines: `total`, `cluster total`, `all nodes`."""
-    return host.str.contains(_NAMED_AS_SUM)
 
 
 def all_machines(experiment: Experiment, series: pl.DataFrame) -> pl.DataFrame:
@@ -36,9 +30,7 @@ def with_windows(meters: pl.DataFrame, machines: pl.DataFrame) -> pl.DataFrame:
     whole = (pl.col("kind") == "pod") | (pl.col("seconds") - life <= 2 * cadence)
     step = pl.max_horizontal(pl.col("observed_seconds") / _TIMELINE_POINTS, cadence.max().over("trial"), 1e-3)
     return meters.join(machines, on=MACHINE, maintain_order="left").with_columns(
-        window_seconds=pl.when(whole & (pl.col("joins") == pl.col("series")).all().over("joins"))
-        .then(life)
-        .otherwise("seconds"),
+        window_seconds=pl.when(whole).then(life).otherwise("seconds"),
         timeline_step=(step * SECOND).cast(pl.Int64),
     )
 

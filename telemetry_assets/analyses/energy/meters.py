@@ -5,6 +5,9 @@ import re
 import polars as pl
 
 from telemetry_assets.analyses.shared.machines import NOT_A_DRAW
+from telemetry_assets.catalogue.identity import NAMED_AS_SUM
+from telemetry_assets.signals.builder import split_traces
+from telemetry_assets.signals.siblings import find_sum
 from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets.units import parse_unit
 
@@ -18,8 +21,6 @@ _SEPARATE_PARTS = r'^\{("(accelerator|socket|socket_id|package|die|cpu|core|psu)
 _MEASURE_WORDS = re.compile(
     r"power|energy|watts?|joules?|per_second|total|active|consum\w+|draw|usage|(?<![a-z])[km]?(wh?|j)(?![a-z])|[\W_]"
 )
-# Sensors that are read in turn change over at every reading; a label such as a phase does so less often.
-_MAX_CHANGEOVERS = 0.6
 
 
 def subject_of(name: str) -> str:
@@ -33,7 +34,6 @@ def find_meters(experiment: Experiment, series: pl.DataFrame) -> pl.DataFrame:
     placed: the domain is one whose place among the others is known.
     tabular: it comes from a table, whose columns nobody has described.
     unclear: it holds joules, but as a running total or per interval?
-    joins: the signal that it continues, where a changing label has cut one meter into several.
     """
     raw = experiment.table("raw_series")
     tabular = raw.filter(~pl.col("format").fill_null("").str.starts_with("prometheus"))["name"].unique()
@@ -44,31 +44,30 @@ def find_meters(experiment: Experiment, series: pl.DataFrame) -> pl.DataFrame:
     ).filter(pl.col("domain").is_not_null() | (pl.col("unclear") & pl.col("tabular")))
     if meters.is_empty():
         return meters
-    joins = pl.col("series").replace(_continuations(experiment, meters))
-    meters = meters.with_columns(joins=joins)
-    separate = pl.col("qualifiers").str.contains(_SEPARATE_PARTS).all() | (pl.col("joins").n_unique() == 1)
+    alone = pl.len() == 1
+    separate = pl.col("qualifiers").str.contains(_SEPARATE_PARTS).all() | alone
     meters = meters.with_columns(apart=separate.over(_ONE_METER))
-    own_name = pl.when(pl.col("joins").n_unique().over(_ONE_METER) == 1).then("quantity").otherwise("metric")
+    own_name = pl.when(alone.over(_ONE_METER)).then("quantity").otherwise("metric")
     placed = pl.col("known") & pl.col("apart")
     return meters.with_columns(placed=placed, domain=pl.when(placed).then("domain").otherwise(own_name))
 
 
-def _continuations(experiment: Experiment, meters: pl.DataFrame) -> dict[int, int]:
-    """Gauges of one quantity on one entity that take turns, and so are one meter."""
-    several = meters.filter((pl.len() > 1).over(_ONE_METER) & ~pl.col("rate").any().over(_ONE_METER))
-    joins: dict[int, int] = {}
-    for batch in experiment.batches(several):
-        series = pl.col("series")
-        groups = (
-            experiment.readings(batch, *_ONE_METER)
-            .sort("time")
-            .group_by(_ONE_METER)
-            .agg(
-                members=series.unique(),
-                take_turns=pl.col("time").is_unique().all()
-                & ((series != series.shift()).mean() <= _MAX_CHANGEOVERS),
-            )
-        )
-        for members in groups.filter("take_turns")["members"].to_list():
-            joins |= dict.fromkeys(members, min(members))
-    return joins
+def summing_hosts(experiment: Experiment, meters: pl.DataFrame) -> set[tuple[str, str]]:
+    """The trial and name of each host that is the sum of the others, by its name or by its readings."""
+    named = is_sum(pl.col("host"))
+    found = set(meters.filter(named & (~named).any()).select(MACHINE).rows())
+    mean, peers = pl.col("mean"), ("trial", "quantity", "qualifiers")
+    rivals = meters.filter(~named, ~pl.col("unclear"), kind="node").filter(
+        ((pl.len() > 2) & (2 * mean.max() / mean.sum()).is_between(0.9, 1.1)).over(peers)
+    )
+    for group in rivals.partition_by(peers):
+        traces = split_traces(experiment.readings(group), "series")
+        index = find_sum(group["host"].to_list(), [traces[number] for number in group["series"]])
+        if index is not None:
+            found.add(group.select(MACHINE).row(index))
+    return found
+
+
+def is_sum(host: pl.Expr) -> pl.Expr:
+    """Whether a host is named like a sum of machines: `total`, `cluster total`, `all nodes`."""
+    return host.str.contains(NAMED_AS_SUM)

@@ -23,6 +23,9 @@ _INSIDE = {
     "gpu": "accelerator",
     "other": "platform",
 }
+# Meters that are read at different moments disagree by less than this.
+_FAR_BELOW = 1.25
+SUM_OF_MACHINES = "A sum of the other machines."
 APPLICATION = "application"
 KNOWN_DOMAINS = frozenset({*_INSIDE, "total", APPLICATION})
 
@@ -58,6 +61,7 @@ class Layout:
     """One machine's meters. `notes` gives the reason for each meter that is not counted.
 
     `matched` has the entries of `energy.count` that name a meter here, and `nested` what they count twice.
+    `too_low` has the outer meters that read far less than those inside them.
     """
 
     counted: list[Meter] = field(default_factory=list)
@@ -66,6 +70,7 @@ class Layout:
     pod_meters: list[Meter] = field(default_factory=list)
     overlapping: list[Meter] = field(default_factory=list)
     untyped: list[Meter] = field(default_factory=list)
+    too_low: list[Meter] = field(default_factory=list)
     matched: list[str] = field(default_factory=list)
     nested: list[str] = field(default_factory=list)
 
@@ -99,16 +104,22 @@ def _joules(meters: Sequence[Meter]) -> float:
 
 
 def _outermost(domains: Domains, outer: str | None, layout: Layout) -> list[Meter]:
-    """Take each outer meter, unless it is silent for so long that its parts hold more."""
+    """Take each outer meter, unless its parts hold more: it may be silent for long, or not cover them."""
     chosen = []
     for domain in _directly_inside(outer, *domains):
         whole, parts = domains[domain], _outermost(domains, domain, layout)
+        far_below = _joules(parts) > _FAR_BELOW * _joules(whole) and whole[0].kind != "pod"
         if _joules(parts) > _joules(whole) and max(meter.covered_seconds for meter in whole) < (
             WHOLE_COVERAGE * max(meter.covered_seconds for meter in parts)
         ):
             layout.leave_out(whole, "Its parts cover more of the time.")
             chosen += parts
+        elif far_below and domain == "psys":
+            layout.leave_out(whole, "It reads far less than its parts, so it does not cover them.")
+            chosen += parts
         else:
+            if far_below and domain in (*WHOLE_MACHINE, "accelerator"):
+                layout.too_low += whole
             layout.leave_out(parts, f"Inside {domain}.")
             chosen += whole
     return chosen
@@ -211,6 +222,7 @@ def lay_out(meters: Sequence[Meter], count: Sequence[str], count_pods: bool) -> 
         named = [meter for meter in meters if _is_named(meter, count, hardware)]
         layout.counted = [meter for meter in named if not meter.unclear]
         layout.overlapping, layout.untyped = [], [meter for meter in layout.untyped if meter in named]
+        layout.too_low = []
         layout.leave_out(meters, "Not in energy.count.")
         layout.matched = [name for name in count if any(_is_named(m, [name], hardware) for m in meters)]
         layout.nested = list(_nested(layout.counted))

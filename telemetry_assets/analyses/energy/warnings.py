@@ -7,22 +7,22 @@ from typing import NamedTuple
 
 import polars as pl
 
-from telemetry_assets.analyses.energy.coverage import has_real_clock, is_sum
+from telemetry_assets.analyses.energy.coverage import has_real_clock
 from telemetry_assets.analyses.energy.idle import idle_setting, idle_setting_fits
-from telemetry_assets.analyses.energy.meters import WHOLE_MACHINE
-from telemetry_assets.analyses.energy.nesting import Layout
+from telemetry_assets.analyses.energy.meters import WHOLE_MACHINE, is_sum
+from telemetry_assets.analyses.energy.nesting import SUM_OF_MACHINES, Layout
 from telemetry_assets.analyses.shared.machines import NOT_A_DRAW
 from telemetry_assets.catalogue.identity import UNKNOWN, is_address
+from telemetry_assets.schemas.table import encode_labels
 from telemetry_assets.settings.energy import EnergySettings
 from telemetry_assets.signals.clocks import CLOCK, MIXED, SET_TIMEZONE
 from telemetry_assets.signals.completeness import FILTER_FIX, FILTER_PROBLEM, filter_needs_zone
 from telemetry_assets.signals.mapping import energy_counter_unit
+from telemetry_assets.signals.meter_faults import LOWER_BOUND, MAX_MACHINE_WATTS
 from telemetry_assets.signals.plan import counter_fix
 from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets.words import amount, listing
 
-# A rack-sized GPU server draws no more than this.
-_MAX_MACHINE_WATTS = 20_000
 _SPIKE_FACTOR = 20
 _SAME_SUM = 0.02
 _NAMED_AS_ENERGY = r"(?i)power|energy|watt|joule|(^|[^a-z])(pwr|k?wh)([^a-z]|$)"
@@ -78,6 +78,8 @@ def meter_warnings(
     """All warnings about the measured `meters`. `series` has every signal of their machines."""
     settings, counted = experiment.settings, meters.filter("counted")
     yield from _value_warnings(counted)
+    yield from _wrap_warnings(counted, settings.energy)
+    yield from _estimate_warnings(experiment, counted)
     yield from _sum_warnings(meters)
     yield from _setting_warnings(settings.energy, meters, layouts)
     if mixed := _distinct(counted.filter(CLOCK.eq(MIXED)), "entity"):
@@ -104,14 +106,43 @@ def _value_warnings(counted: pl.DataFrame) -> Iterator[MeterWarning]:
         fix = f'Set `metrics."{signed[0]}".metric = "platform_power_watts"` to leave those readings out.'
         yield MeterWarning(problem, fix, withholds=True)
     peak = pl.col("peak")
-    spiked = counted.filter(peak > _MAX_MACHINE_WATTS, peak > _SPIKE_FACTOR * pl.col("usual"))
+    spiked = counted.filter(peak > MAX_MACHINE_WATTS, peak > _SPIKE_FACTOR * pl.col("usual"))
     if hosts := _distinct(spiked, "host"):
         highest = amount(spiked.select(peak.max()).item(), "W")
         problem = f"The power of {listing(hosts)} leaps to {highest}, over {_SPIKE_FACTOR} times its median."
         yield MeterWarning(problem, "That is counted. If it is a fault of the meter, remove those readings.")
 
 
+def _wrap_warnings(counted: pl.DataFrame, settings: EnergySettings) -> Iterator[MeterWarning]:
+    bounded = counted.filter(
+        pl.col("qualifiers").str.contains(encode_labels(LOWER_BOUND)[1:-1], literal=True)
+    )
+    if hosts := _distinct(bounded, "host"):
+        problem = (
+            f"The RAPL counters of {listing(hosts)} are read so seldom that they may wrap unseen, "
+            "so they give only a lower bound."
+        )
+        domains = json.dumps(_distinct(counted, "domain"))
+        fix = (
+            f"Read them at least every 2 minutes. To accept the lower bound, set `energy.count = {domains}`."
+        )
+        yield MeterWarning(problem, fix, withholds=not settings.count)
+
+
+def _estimate_warnings(experiment: Experiment, counted: pl.DataFrame) -> Iterator[MeterWarning]:
+    modelled = experiment.table("raw_series").filter(pl.col("labels").str.contains('"trained_power_model"'))
+    estimates = counted.join(modelled, left_on=("trial", "source"), right_on=("trial", "name"), how="semi")
+    if names := _distinct(estimates, "source"):
+        problem = f"The energy from {listing(names)} includes estimates of Kepler's power model."
+        yield MeterWarning(problem, "Check it against a meter before you rely on it.")
+
+
 def _layout_warnings(layouts: Sequence[Layout]) -> Iterator[MeterWarning]:
+    if low := [meter for layout in layouts for meter in layout.too_low]:
+        hosts = listing(sorted({meter.entity for meter in low}))
+        problem = f"The {low[0].domain} meter of {hosts} reads far less than the meters inside it."
+        fix = "Check their units, or list the domains that you trust in `energy.count`."
+        yield MeterWarning(problem, fix, withholds=True)
     if names := sorted({meter.source for layout in layouts for meter in layout.untyped}):
         problem = f"It is unclear whether {listing(names)} is a running total or the energy of each interval."
         fix = f'Set `metrics."{names[0]}".type` to "counter" for a running total, or to "interval".'
@@ -137,7 +168,7 @@ def _identity_warnings(counted: pl.DataFrame, series: pl.DataFrame) -> Iterator[
         wholes, parts = (sorted(set(trial.filter(side)["host"])) for side in (is_whole, ~is_whole))
         hosts = sorted({*wholes, *parts} - {UNKNOWN})
         outside = [host for host in wholes if host not in seen_inside]
-        by_address = any(is_address(host) for host in (*outside, *parts))
+        by_address = any(is_address(host) or "exporter" in host for host in (*outside, *parts))
         if hosts and (UNKNOWN in wholes or (UNKNOWN in parts and wholes)):
             problem = f"Some meters name no machine, and may repeat those of {listing(hosts)}."
             fix = (
@@ -210,6 +241,11 @@ def _sum_warnings(meters: pl.DataFrame) -> Iterator[MeterWarning]:
                 problem = f"{host} is left out as a sum of the other machines, but differs from their sum."
                 fix = f'If it is a meter of its own, rename it with `energy.same_host."{host}"`.'
                 yield MeterWarning(problem, fix)
+        by_value = trial.filter(pl.col("note") == SUM_OF_MACHINES, ~is_sum(pl.col("host")))
+        for host in _distinct(by_value, "host"):
+            problem = f"{host} is left out: its readings equal the sum of the other machines' throughout."
+            fix = f'To confirm that it is their sum, set `energy.same_host."{host}" = "total"`.'
+            yield MeterWarning(problem, fix)
         if len(hosts) > 2 and abs(2 * hosts[-1][1] - total) <= _SAME_SUM * hosts[-1][1]:
             *stems, largest = (re.sub(r"\d+", "", host) for host, _ in hosts)
             if largest not in stems:

@@ -41,6 +41,10 @@ _NO_INTERVAL = (
 )
 
 
+# One count of an AMD GPU's energy counter, in microjoules.
+_AMD_ENERGY_RESOLUTION = 15.3
+
+
 def accepts(sheet: Sheet) -> bool:
     return sheet.has("hostname", "rank", "step", "resource", "type", "index", "name", "value")
 
@@ -66,7 +70,7 @@ def read(sheet: Sheet) -> Parsed:
             parsed.notes.append(Note("assumptions", f"{detail} ({period.basis}). Set zerosum.period."))
     for status in facts.filter(name="exit status")["value"].drop_nulls():
         parsed.trial_labels["exit_status"] = f"{status:g}"
-    timed = _without_stale_power(timed, sheet)
+    timed = _with_true_gpu_values(_without_stale_power(timed, sheet))
     if (unset := timed.filter(_BEFORE_GARBAGE | _NO_INTERVAL)).height:
         parsed.records = pl.concat([parsed.records, _records(unset)])
         timed = timed.filter(~pl.col("line").is_in(unset["line"].implode()))
@@ -121,6 +125,24 @@ def _without_stale_power(readings: pl.DataFrame, sheet: Sheet) -> pl.DataFrame:
     stale = readings.filter(invalid & measured)["line"].implode()
     sheet.reject(sheet.lines.is_in(stale), "The node marked its power counters as not valid")
     return readings.filter(~pl.col("line").is_in(stale))
+
+
+def _with_true_gpu_values(readings: pl.DataFrame) -> pl.DataFrame:
+    """Intel's active time is a mean since the first sample. Builds without AMD's watts give counts for joules."""
+    name, value, seconds = pl.col("name"), pl.col("value"), pl.col("seconds")
+    is_mean, is_energy = name.str.ends_with("Active Time"), name == "Energy Average (J)"
+    if not readings.select((is_mean | is_energy).any()).item():
+        return readings
+    share = ((value * (seconds - seconds.first())).diff() / seconds.diff()).fill_nan(None).clip(0, 1)
+    share = pl.when(value.is_not_null()).then(share.backward_fill().fill_null(value)).over(steps.SERIES)
+    has_watts = (name == "Power Average (W)").any().over(steps.ENTITY)
+    return readings.with_columns(
+        value=pl.when(is_mean)
+        .then(share)
+        .when(is_energy & ~has_watts)
+        .then(value * _AMD_ENERGY_RESOLUTION)
+        .otherwise(value)
+    )
 
 
 def _described(series: pl.DataFrame, roles: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
