@@ -29,7 +29,9 @@ _INFERENCE = (
 PRESETS: dict[Preset, tuple[Selector, ...]] = {
     "nodes": (_known("node_", "ipmi_", "redfish_", "idrac_", "kepler_node_", "kepler_platform_", "scaph_"),),
     "pods": (
-        _known("container_", "kube_pod_", "kepler_container_", "kepler_pod_", "vllm:", "tgi_", "nv_inference_"),
+        _known(
+            "container_", "kube_pod_", "kepler_container_", "kepler_pod_", "vllm:", "tgi_", "nv_inference_"
+        ),
         Selector(matchers=(matches("__name__", _INFERENCE),)),
     ),
     "gpus": (_known("DCGM_FI_", "dcgm_", "nvidia_smi_", "nv_gpu_", "nv_energy_", "amd_gpu_"),),

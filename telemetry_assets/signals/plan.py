@@ -169,7 +169,12 @@ def _varying(matches: Sequence[Match]) -> list[str]:
     names = {name for labels in label_sets for name in labels} - SCRAPE_LABELS
     if matches[0].metric.kind == "gpu":
         names -= _HOLDER_LABELS
-    return sorted(name for name in names if len({labels.get(name) for labels in label_sets}) > 1)
+
+    def values(name: str) -> set[str]:
+        found = {labels.get(name, "") for labels in label_sets}
+        return set(map(str.casefold, found)) if name in ROLES["host"] else found
+
+    return sorted(name for name in names if len(values(name)) > 1)
 
 
 def _chosen(match: Match, names: Sequence[str], varying: Sequence[str]) -> dict[str, str]:

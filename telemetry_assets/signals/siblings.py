@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from telemetry_assets.catalogue.identity import ROLES, SCRAPE_LABELS, names_a_sum
-from telemetry_assets.catalogue.metric import VARYING
+from telemetry_assets.catalogue.metric import VARYING, folded
 from telemetry_assets.signals.plan import Link, Signal
 from telemetry_assets.signals.traces import Trace, combine, values_at
 from telemetry_assets.units import parse_unit
@@ -124,12 +124,14 @@ def find_sum(names: Sequence[str], traces: Sequence[Trace]) -> int | None:
     """Which of some traces is the sum of the others, by its name or by its values."""
     means = [trace.value.mean() for trace in traces]
     named = [index for index, name in enumerate(names) if names_a_sum(name)]
-    index = named[0] if len(named) == 1 else int(np.argmax(means))
-    if len(named) == 1 and means[index] >= _MIN_NAMED_SUM * (sum(means) - means[index]):
+    index = int(np.argmax(means))
+    # A name such as `cpu_total` may be the sum of only some of them, so its values must bear it out.
+    plainly_named = named == [index] and len(folded(names[index]).split("_")) == 1
+    if plainly_named and means[index] >= _MIN_NAMED_SUM * (sum(means) - means[index]):
         return index
     unnumbered = [own for own, name in enumerate(names) if not any(map(str.isdecimal, name))]
     others = [*traces[:index], *traces[index + 1 :]]
-    return index if adds_up(traces[index], others, unnumbered == [index]) else None
+    return index if adds_up(traces[index], others, [index] in (named, unnumbered)) else None
 
 
 def without_parts_of_sums(made: Sequence[tuple[Signal, Trace]], warnings: list[str]) -> dict[int, Signal]:

@@ -234,7 +234,7 @@ def test_domains_in_a_label_of_an_unknown_table_are_not_added(tmp_path):
     rows = "".join(
         f"{iso(10 * step)},a,{zone},{watts}\n"
         for step in range(9)
-        for zone, watts in (("all", 90), ("cpu", 50))
+        for zone, watts in (("board", 90), ("cpu", 50))
     )
     (tmp_path / "power.csv").write_text("time,host,part,node power [W]\n" + rows)
     result = support.analyse(tmp_path, "energy")

@@ -33,7 +33,7 @@ def test_a_code_for_a_missing_value_is_left_out_and_a_large_meter_is_not(tmp_pat
         65000 + 535 / 60,
         "",
     )
-    assert "leaps" in analyse(table(tmp_path / "leap", {NODE: [300] * 60 + [81234]}))[1]
+    assert "leaps" in analyse(table(tmp_path / "leap", {NODE: [300] * 50 + [81234] * 11}))[1]
 
 
 @pytest.mark.parametrize(
@@ -46,6 +46,11 @@ def test_a_code_is_rejected_before_any_analysis_sees_it(tmp_path, column, usual,
     assert result.table("rejects")["line"].to_list() == [7]
     assert "missing value" in result.check("value_range").detail
     assert result.experiment.series.filter(source=column.split(" [")[0])["max"].to_list() == [usual]
+
+
+def test_a_platform_meter_far_below_its_parts_has_the_total_withheld(tmp_path):
+    watts, doubts = analyse(reply(tmp_path, steady(IPMI, 40), counter(RAPL, 90)))
+    assert watts == 0 and "far less" in doubts
 
 
 def test_a_copied_folder_is_not_added(tmp_path):
@@ -78,7 +83,8 @@ def test_mean_power_adds_trials_only_while_they_run_at_once(tmp_path, delay, wat
         ("cluster total", 300, 300, ""),
         ("N1", 100, 300, ""),
         ("n3", 300, 600, ""),
-        ("rack", 300, 600, "their sum"),
+        ("rack", 300, 300, "is left out"),
+        ("rack", 303, 603, "may be their sum"),
         ("hall total", 900, 300, "differs"),
     ],
 )

@@ -43,6 +43,8 @@ _NO_INTERVAL = (
 
 # One count of an AMD GPU's energy counter, in microjoules.
 _AMD_ENERGY_RESOLUTION = 15.3
+# No card of those builds' time draws this much, so values that would imply it are joules already.
+_MAX_AMD_WATTS = 1000
 
 
 def accepts(sheet: Sheet) -> bool:
@@ -136,10 +138,11 @@ def _with_true_gpu_values(readings: pl.DataFrame) -> pl.DataFrame:
     share = ((value * (seconds - seconds.first())).diff() / seconds.diff()).fill_nan(None).clip(0, 1)
     share = pl.when(value.is_not_null()).then(share.backward_fill().fill_null(value)).over(steps.SERIES)
     has_watts = (name == "Power Average (W)").any().over(steps.ENTITY)
+    watts = (_AMD_ENERGY_RESOLUTION * value.diff() / seconds.diff()).median().over(steps.SERIES)
     return readings.with_columns(
         value=pl.when(is_mean)
         .then(share)
-        .when(is_energy & ~has_watts)
+        .when(is_energy & ~has_watts & (watts < _MAX_AMD_WATTS))
         .then(value * _AMD_ENERGY_RESOLUTION)
         .otherwise(value)
     )
