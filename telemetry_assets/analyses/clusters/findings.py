@@ -101,7 +101,7 @@ def lagging_finding(behind: pl.DataFrame, noun: str) -> Finding:
         "less_work",
         "info",
         words.listing(behind["entity"].unique(maintain_order=True).to_list()),
-        f"{words.listing(names[:_MAX_NAMED])} {what} than the rest of the {worst['peers']:,} {noun}s: {values} "
+        f"{words.listing(names[:_MAX_NAMED])} {what} than the other {worst['peers'] - same_trial.height:,} {noun}s: {values} "
         f"against a median of {format_value(feature, worst['median'])}."
         + (f" {words.count(more, f'more {noun}')} also {'lags' if more == 1 else 'lag'}." if more else ""),
         "A smaller share of the work, another role (such as writing output) and slower hardware all look like this. "

@@ -62,4 +62,6 @@ def _against_copies(changes: Floats) -> _Outcome:
     explained, fitted = (slopes * links).sum(1), slopes[0] @ inputs
     likeness = np.array([fitted @ np.roll(fitted, shift) for shift in shifts[1:]]) / (fitted @ fitted or 1)
     wins = explained[0] > explained[1:][np.abs(likeness) < _SAME_INPUT].max(initial=0)
-    return _Outcome(np.flatnonzero(slopes[0] * wins), float(explained[0]), float(likeness.max()))
+    # Changes over exactly one period cancel, and leave nothing to fit.
+    highest = float(likeness.max()) if inputs.any() else 1.0
+    return _Outcome(np.flatnonzero(slopes[0] * wins), float(explained[0]), highest)

@@ -123,7 +123,7 @@ def _model_finding(model: Row, models: pl.DataFrame, drivers: pl.DataFrame) -> F
             )
             advice = "Use each entity's own row of power_models."
         else:
-            message = f"The recorded metrics do not explain the variation in {target}{where}."
+            message = f"No reliable model of {target}{where} was found in the recorded metrics."
             advice = "A model needs a load that varies, and CPU or GPU use recorded at the meter's cadence."
         return Finding(
             "power_unexplained",

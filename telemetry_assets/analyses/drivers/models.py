@@ -135,7 +135,8 @@ class Modeller:
 
     def _fit(self, sample: Sample, related: bool) -> None:
         line = fit_model(sample.rows)
-        fit = (related and line.coefficients.any() and fit_curve(sample.rows, line)) or line
+        # The drivers and the power at rest come from the line, so a curve cannot rescue one that fails.
+        fit = (related and line.r2 >= _MIN_R2 and fit_curve(sample.rows, line)) or line
         key = {"trial": sample.trial, "entity": sample.entity, "target": sample.target}
         used = np.flatnonzero(fit.coefficients)
         better = (fit.block_errors < fit.baseline_block_errors).sum()
@@ -164,12 +165,12 @@ class Modeller:
             # An activity that raises power, and was seen near zero, rests there. Anything else rests where it
             # is when power is lowest, so that nothing is extrapolated beyond the readings.
             activity = (fit.correlations[used] > 0) & ~np.isin(names, list(sample.levels))
-            activity &= values.min(1) <= _NEAR_ZERO * np.ptp(values, axis=1)
-            rest = np.where(activity, values.min(1).clip(max=0), values[:, quietest].mean(1))
+            ceases = activity & (values.min(1) <= _NEAR_ZERO * np.ptp(values, axis=1))
+            rest = np.where(ceases, values.min(1).clip(max=0), values[:, quietest].mean(1))
             model["idle_watts"] = idle = fit.intercept + slopes @ rest
             miss = abs(sample.rows[-1, quietest[-1]] - idle)
             # Levels alone say nothing of whether the hardware ever stopped working.
-            stops = bool((rest <= 0).any()) and idle < mean
+            stops = (rest <= 0).any() and (ceases == activity).all() and idle < mean
             model["idle_observed"] = bool(stops and miss <= _NEAR_REST * (mean - idle) + 2 * line.mae)
             terms = zip(names, slopes, rest, slopes * (values.mean(1) - rest), fit.shares[used], strict=True)
             self._drivers += [key | dict(zip(_TERM, term, strict=True)) for term in terms]

@@ -13,13 +13,13 @@ POWER = "node power [W]"
 
 @pytest.mark.parametrize("noise", NOISES)
 def test_shifted_copies_tell_a_driver_from_chance(noise):
-    random, false, found = np.random.default_rng(0), 0, 0
-    for _ in range(60):
-        rows = activity(random, noise, 4)
-        false += len(related_inputs(rows)) > 0
+    random, found = np.random.default_rng(0), 0
+    samples = activity(random, noise, 4 * 200).reshape(200, 4, -1)
+    false = sum(len(related_inputs(rows)) > 0 for rows in samples)
+    for rows in samples[:20]:
         rows[-1] = rows[1] + 0.1 * rows[1].std() * random.normal(size=rows.shape[1])
         found += 1 in related_inputs(rows)
-    assert false <= 3 and found >= 57
+    assert false <= 0.05 * len(samples) and found >= 19
 
 
 def test_a_strictly_periodic_load_is_still_a_driver():
