@@ -96,12 +96,13 @@ def lagging_finding(behind: pl.DataFrame, noun: str) -> Finding:
     what = f"{'has' if one else 'have'} {sizes} lower {label}"
     if "flop" in feature:
         what = f"{'does' if one else 'do'} {sizes} fewer FLOPs"
+    others = worst["peers"] - same_trial.height
     more = behind["entity"].n_unique() - shown.height
     return Finding(
         "less_work",
         "info",
         words.listing(behind["entity"].unique(maintain_order=True).to_list()),
-        f"{words.listing(names[:_MAX_NAMED])} {what} than the other {worst['peers'] - same_trial.height:,} {noun}s: {values} "
+        f"{words.listing(names[:_MAX_NAMED])} {what} than the other {others:,} {noun}s: {values} "
         f"against a median of {format_value(feature, worst['median'])}."
         + (f" {words.count(more, f'more {noun}')} also {'lags' if more == 1 else 'lag'}." if more else ""),
         "A smaller share of the work, another role (such as writing output) and slower hardware all look like this. "
