@@ -32,6 +32,7 @@ def _plain(base: str, *spellings: str, size: float = 1.0) -> dict[str, Unit]:
 _UNITS: dict[str, Unit] = {
     **_family("W", _LARGE | _SMALL, "W"),
     **_family("W", _WORDS, "watt", "watts"),
+    **_family("W", {"m": 1e-3, "k": 1e3}, "Watt", "Watts"),
     **_family("J", _LARGE | _SMALL, "J", "Ws"),
     **_family("J", _WORDS, "joule", "joules"),
     **_family("J", _LARGE | _SMALL, "Wh", "W·h", size=3600),

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 from telemetry_assets.catalogue import amd, gpu, node, pods, power, queues, serving, threads
 from telemetry_assets.catalogue.metric import Metric
+from telemetry_assets.catalogue.profiled import profiled_sources
 
 _MODULES = (threads, node, gpu, amd, pods, serving, queues, power)
 
 
 def _with_feeds(metric: Metric) -> Metric:
     fed = (source for module in _MODULES for source in getattr(module, "FEEDS", {}).get(metric.name, ()))
-    return replace(metric, sources=(*metric.sources, *fed))
+    return replace(metric, sources=(*metric.sources, *fed, *profiled_sources(metric)))
 
 
 CATALOGUE: dict[str, Metric] = {

@@ -5,6 +5,7 @@ The account of the files is printed as comments, so that the whole output is a v
 
 import glob
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ import polars as pl
 from typer import Argument, Option
 from upath import UPath
 
+from telemetry_assets.catalogue.profiled import COLUMN
 from telemetry_assets.cli import say
 from telemetry_assets.cli.options import (
     Config,
@@ -34,6 +36,7 @@ from telemetry_assets.ingest.tabular.roles import Roles
 from telemetry_assets.settings import Settings
 from telemetry_assets.signals.mapping import resolve
 from telemetry_assets.storage import inputs
+from telemetry_assets.units import parse_unit
 from telemetry_assets.words import count, listing
 
 _MAX_NAMES = 12
@@ -68,6 +71,8 @@ class _File:
     rejects: dict[str, list[int]] = field(default_factory=dict)
     roles: Roles | None = None
     host: str | None = None
+    profile: str | None = None
+    left_out: list[str] = field(default_factory=list)
 
     def add(self, parsed: Parsed, settings: Settings) -> None:
         self.format, self.status = parsed.format, parsed.status
@@ -87,7 +92,9 @@ class _File:
             raw_series="series", trial=pl.lit(""), format=pl.lit(parsed.format)
         )
         for found in resolve(series, settings):
-            _, metrics = self.names.setdefault(found.raw.name, (found.unit, set()))
+            _, metrics = self.names.setdefault(
+                found.raw.labels.get(COLUMN, found.raw.name), (found.unit, set())
+            )
             metrics.update(match.metric.name for match in found.matches)
 
 
@@ -103,7 +110,8 @@ def _files(paths: dict[str, UPath], settings: Settings) -> Iterator[_File]:
                 file = _File(document.name)
                 for parsed in registry.read_document(document):
                     file.add(parsed, settings)
-                file.roles = document.decided.roles
+                file.roles, file.profile = document.decided.roles, document.decided.profile
+                file.left_out = [name for name in document.decided.left_out if name not in file.names]
                 file.host = host.name if (host := document.decided.host_column) else None
                 yield file
 
@@ -121,7 +129,11 @@ def _headline(file: _File) -> str:
 
 
 def _details(file: _File, max_names: int | None) -> Iterator[str]:
-    if roles := file.roles:
+    if file.profile:
+        yield f"profile: {file.profile}"
+        if file.left_out:
+            yield f"left out by it: {listing(file.left_out, max_names or len(file.left_out))}"
+    elif roles := file.roles:
         for role, headers in (
             ("time", [roles.time]),
             ("metric name", [roles.metric]),
@@ -175,6 +187,27 @@ def _starter(files: list[_File], settings: Settings) -> Iterator[str]:
                 yield f"{key} = {_quoted(names)}"
 
 
+def _starter_profile(file: _File, roles: Roles) -> Iterator[str]:
+    def pattern(name: str) -> str:
+        return _quoted(re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", name))
+
+    yield "# Fill in each metric and unit, and save this in the home's profiles folder, as TOOL.toml."
+    yield f"tool = {_quoted(Path(file.name).stem)}"
+    telling = [header for header in (roles.time, roles.metric, roles.value, *roles.values[:3]) if header]
+    yield f"columns = [{', '.join(pattern(header.name) for header in telling)}]"
+    for key, header in (("time", roles.time), ("metric", roles.metric), ("value", roles.value)):
+        if header:
+            yield f"{key} = {pattern(header.name)}"
+    if file.host:
+        yield f"labels.host = {pattern(file.host)}"
+    yield "series = ["
+    for name, (unit, metrics) in file.names.items():
+        stated = f", unit = {_quoted(unit)}" if unit and parse_unit(unit) else ""
+        rule = f'{{ name = {pattern(name)}, metric = ""{stated} }},'
+        yield f"  # {_one_line(name)} is already {listing(sorted(metrics))}." if metrics else f"  {rule}"
+    yield "]"
+
+
 def main(
     home: HomeOption,
     path: Annotated[str, Argument(metavar="PATH", help="A file or folder of telemetry.")],
@@ -182,6 +215,9 @@ def main(
     assignments: Set = None,
     all_names: Annotated[
         bool, Option("--all", help="List every series name, not only the first few.")
+    ] = False,
+    profile: Annotated[
+        bool, Option("--profile", help="Print a starter profile for the first plain table.")
     ] = False,
 ) -> int:
     place = UPath(path if "://" in path else Path(path).expanduser().absolute())
@@ -191,6 +227,14 @@ def main(
     settings = settings_of(home, source)
     listed = [file for file in inputs.list_files(home, source) if file.name != inputs.SETTINGS_FILE]
     files = list(_files(source.locate(listed), settings))
+    if profile:
+        file = next((file for file in files if file.format == "table" and file.counts), None)
+        if file is None or file.roles is None:
+            raise UsageError(
+                f"{path} holds no plain table that can be read. Without --profile, inspect says why."
+            )
+        print(*_starter_profile(file, file.roles), sep="\n")
+        return 0
     shown: dict[tuple[str, ...], str] = {}
     for file in files:
         print(f"# {_one_line(_headline(file))}")

@@ -1,5 +1,7 @@
 """The checks on an experiment's input. One that has nothing to check gives no result."""
 
+import json
+
 import polars as pl
 
 from telemetry_assets import words
@@ -8,6 +10,7 @@ from telemetry_assets.schemas import quality
 from telemetry_assets.schemas.checks import MAX_OFFENDERS, CheckResult, Notes, judged, noted
 from telemetry_assets.schemas.tables import UNPAIRED
 from telemetry_assets.settings import Settings
+from telemetry_assets.signals.mapping import Resolved, resolve, unit_of
 
 
 def _places(rejects: pl.DataFrame) -> list[str]:
@@ -25,6 +28,24 @@ def input_notes(rejects: pl.DataFrame) -> dict[str, list[str]]:
             for file, count, line, reason in by_file.iter_rows()
         ]
     }
+
+
+def _is_known(series: Resolved) -> bool:
+    """Any series of watts or joules is a meter, whatever its name."""
+    unit = unit_of(series.unit or series.raw.name.removesuffix("_total").rpartition("_")[2])
+    return bool(series.matches or series.repeat or (unit and unit.base in ("W", "J")))
+
+
+def _known_metrics(series: pl.DataFrame, settings: Settings) -> CheckResult:
+    if any(map(_is_known, resolve(series, settings))):
+        return quality.KNOWN_METRICS.passed("Some series are known metrics.")
+    names = series["name"].unique(maintain_order=True).to_list()
+    key = json.dumps(names[0] if names else "", ensure_ascii=False)
+    return quality.KNOWN_METRICS.failed(
+        f"No metric is recognised among {words.listing(names, 8)}, so only the general analyses apply. Say what "
+        f'each holds in experiment.toml, as in `metrics.{key} = {{ metric = "METRIC", unit = "UNIT" }}`.',
+        names[:MAX_OFFENDERS],
+    )
 
 
 def input_checks(
@@ -71,5 +92,7 @@ def input_checks(
             f"{series.height:,} series, against a limit of {settings.limits.series_warning:,}.",
         ),
     ]
+    if series.height:
+        results.append(_known_metrics(series, settings))
     applies = {quality.UNPAIRED_SPANS.name: events, quality.SERIES_COUNT.name: series.height}
     return [result for result in results if applies.get(result.name, True)]

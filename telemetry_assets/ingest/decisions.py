@@ -26,6 +26,10 @@ class FileDecisions:
     column_marks: dict[str, str] = field(default_factory=dict)
     column_units: dict[str, str] = field(default_factory=dict)
     metric_units: dict[str, str | None] = field(default_factory=dict)
+    # Under a profile: its name, the rule that feeds each metric of an entity, and the series that it left out.
+    profile: str | None = None
+    feeding_rules: dict[tuple[str | None, ...], int] = field(default_factory=dict)
+    left_out: dict[str, None] = field(default_factory=dict)
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from telemetry_assets.ingest.profiles import check_profile
 from telemetry_assets.ingest.readers.registry import settings_inside
 from telemetry_assets.settings import Settings
 from telemetry_assets.settings.loading import parse_toml
@@ -21,6 +22,8 @@ def own_settings(source: Input) -> dict[str, Any]:
 
 def checked_settings(home: Home, own: Mapping[str, Any], given: Mapping[str, Any], where: str) -> Settings:
     check_settings(settings := layered_settings(home, own, given, where))
+    for name, profile in settings.profiles.items():
+        check_profile(profile, str(home.root / "profiles" / f"{name}.toml"))
     return settings
 
 

@@ -52,6 +52,13 @@ SERIES_COUNT = Check(
     "The number of series is within `limits.series_warning`.",
     "Drop the label that makes so many, such as a request id, or split the experiment.",
 )
+KNOWN_METRICS = Check(
+    "known_metrics",
+    "raw_series",
+    "At least one series is a metric that the analyses know.",
+    "Name each one's metric under `metrics` in experiment.toml, or describe the tool in a profile. "
+    "`telemetry inspect` prints a start for either.",
+)
 CLOCKS = Check(
     "clocks",
     "signals",
@@ -141,6 +148,7 @@ INPUT_CHECKS = (
     UNPAIRED_SPANS,
     COMPLETE_INPUT,
     SERIES_COUNT,
+    KNOWN_METRICS,
 )
 SIGNAL_CHECKS = (
     *(CLOCKS, REQUESTED_PERIOD, ASSUMPTIONS, GAPS, STALE_SERIES, COUNTER_RESETS, VALUE_RANGE),

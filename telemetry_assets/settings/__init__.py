@@ -10,6 +10,7 @@ from telemetry_assets.settings.energy import EnergySettings
 from telemetry_assets.settings.fleet import FleetSettings
 from telemetry_assets.settings.input import InputSettings
 from telemetry_assets.settings.pods import PodSettings
+from telemetry_assets.settings.profiles import Profile
 from telemetry_assets.settings.render import RenderSettings
 from telemetry_assets.settings.workloads import ClassifierSettings, ClusterSettings, ZeroSumSettings
 
@@ -51,6 +52,9 @@ class Settings(InputSettings):
         {}, description='Your label for one of our roles: `label_names.host = "box"`.'
     )
     metrics: dict[str, MetricMapping] = Field({}, description="What a series or column holds, by its name.")
+    profiles: dict[str, Profile] = Field(
+        {}, description="Not set here: each is a file in the home's `profiles/`."
+    )
     grid: Grid = Grid()
     filter: Filter = Filter()
     energy: EnergySettings = EnergySettings()

@@ -16,6 +16,7 @@ def _known_unit(spelling: str) -> str:
     return spelling
 
 
+KnownUnit = Annotated[str, AfterValidator(_known_unit)]
 DateOrder = Annotated[Literal["dmy", "mdy", "ymd"], ANY_CASE]
 TimeUnit = Annotated[Literal["s", "ms", "us", "ns", "min", "h", "excel"], ANY_CASE]
 
@@ -55,7 +56,7 @@ class TableSettings(Section):
     values: Names = Field((), description="In a wide table, the columns to read. Unset: all with numbers.")
     labels: Names = Field((), description="Columns that tell series apart, even if they hold numbers.")
     ignore: Names = Field((), description="Columns to leave out.")
-    units: dict[str, Annotated[str, AfterValidator(_known_unit)]] = Field(
+    units: dict[str, KnownUnit] = Field(
         {}, description='Units by column or metric name: `table.units.draw = "kW"`.'
     )
     header: Names = Field((), description="The column names of a table that has no header row.")

@@ -12,7 +12,7 @@ Model = TypeVar("Model", bound=BaseModel)
 # The settings that decide what the input tables hold.
 READING = (
     *("timezone", "date_order", "decimal_mark", "table", "files", "limits", "trials", "simulated", "labels"),
-    *("label_names", "metrics", "filter", "zerosum", "energy.interval_unit"),
+    *("label_names", "metrics", "profiles", "filter", "zerosum", "energy.interval_unit"),
 )
 
 

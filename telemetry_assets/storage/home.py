@@ -41,6 +41,11 @@ class Home:
             HomeSettings, parse_toml(path.read_bytes(), str(path)) if path.exists() else {}, str(path)
         )
 
+    @property
+    def profiles(self) -> dict[str, bytes]:
+        """The content of the user's own profiles, by path. A long-lived process sees them change."""
+        return {str(path): path.read_bytes() for path in sorted((self.root / "profiles").glob("[!.]*.toml"))}
+
     @cached_property
     def storage(self) -> UPath:
         place = self.config.storage if (self.root / CONFIG_FILE).exists() else None

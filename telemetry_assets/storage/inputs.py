@@ -15,6 +15,7 @@ from upath import UPath
 from telemetry_assets.errors import DamagedError, UsageError
 from telemetry_assets.settings import Settings
 from telemetry_assets.settings.loading import merged, normalize_keys, parse_toml, validated
+from telemetry_assets.settings.profiles import Profile
 from telemetry_assets.storage import files
 from telemetry_assets.storage.extensions import ALL_EXTENSIONS
 from telemetry_assets.storage.home import Home
@@ -233,7 +234,8 @@ def list_files(home: Home, source: Input) -> list[Listed]:
 def fingerprint(home: Home, source: Input, listed: list[Listed]) -> str:
     """Stands for an experiment's files and settings. A file manager's dot-files do not count."""
     versions = [file[:3] for file in listed if not _is_hidden(file)]
-    content = json.dumps([versions, source.settings, home.config.defaults], sort_keys=True, default=str)
+    facts = [versions, source.settings, home.config.defaults, *home.profiles.values()]
+    content = json.dumps(facts, sort_keys=True, default=str)
     return hashlib.sha256(content.encode()).hexdigest()[:20]
 
 
@@ -262,8 +264,14 @@ def folder_settings(source: Input) -> dict[str, Any]:
 
 def layered_settings(home: Home, own: Mapping[str, Any], given: Mapping[str, Any], where: str) -> Settings:
     """The home's defaults, under the experiment's own settings, under those given with a run."""
-    return validated(
-        Settings,
-        merged(*(normalize_keys(Settings, layer) for layer in (home.config.defaults, own, given))),
-        where,
-    )
+    layers = merged(*(normalize_keys(Settings, layer) for layer in (home.config.defaults, own, given)))
+    # A profile's regular expressions could stall a run, so an experiment's files cannot bring one.
+    if layers.get("profiles"):
+        raise UsageError(
+            f"{where}: profiles is not a setting. Save each profile in {home.root / 'profiles'}."
+        )
+    profiles = {
+        Path(path).stem: validated(Profile, parse_toml(content, path), path)
+        for path, content in home.profiles.items()
+    }
+    return validated(Settings, layers | {"profiles": profiles}, where)

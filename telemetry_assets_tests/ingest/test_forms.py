@@ -9,6 +9,7 @@ from telemetry_assets_tests import support
 from telemetry_assets_tests.ingest.forms import ARCHIVES, TABLE_FORMS, TEXT_FORMS, rows_of, zipped
 from telemetry_assets_tests.ingest.reading import read
 from telemetry_assets_tests.ingest.samples import TABLES, TEXTS
+from telemetry_assets_tests.ingest.test_profiles import ANSWERS, WIRE_FORMATS
 
 SAMPLES = TABLES | TEXTS
 SETTINGS = {"timezone": "UTC", "zerosum": {"period": 1}}
@@ -27,7 +28,11 @@ def assert_same(result, sample):
 
 
 def test_every_reader_has_a_sample():
-    assert {reader.name for reader in READERS} == {expected for expected, _, _ in SAMPLES.values()}
+    tools = {name.partition("-")[0] for name in ANSWERS}
+    sampled = {expected for expected, _, _ in SAMPLES.values()} | {
+        WIRE_FORMATS.get(tool, tool) for tool in tools
+    }
+    assert {reader.name for reader in READERS} == sampled
 
 
 @pytest.mark.parametrize("sample", SAMPLES)

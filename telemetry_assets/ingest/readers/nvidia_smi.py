@@ -1,17 +1,20 @@
 """Logs of `nvidia-smi --query-gpu=... --format=csv`, with or without units."""
 
 import re
+from collections.abc import Iterator
 
 import polars as pl
 
 from telemetry_assets.catalogue.metric import folded
 from telemetry_assets.errors import UnreadableError
+from telemetry_assets.ingest.files.document import Document
 from telemetry_assets.ingest.parsed import Parsed
-from telemetry_assets.ingest.readers.reader import TableReader
+from telemetry_assets.ingest.readers.reader import TableReader, TextReader, read_sheet
 from telemetry_assets.ingest.tabular.columns import find_time
+from telemetry_assets.ingest.tabular.delimited import delimited_sheets
 from telemetry_assets.ingest.tabular.headers import Header, key_of
 from telemetry_assets.ingest.tabular.layout import is_value
-from telemetry_assets.ingest.tabular.numbers import Numbers
+from telemetry_assets.ingest.tabular.numbers import Numbers, is_missing
 from telemetry_assets.ingest.tabular.series import Column, readings
 from telemetry_assets.ingest.tabular.sheet import Sheet, group_numbers
 from telemetry_assets.ingest.tabular.times import time_in_name
@@ -42,6 +45,16 @@ _IDENTITY = {
 _NOT_READINGS = re.compile(
     r"count$|pci[. _]|inforom|vbios|.*version|compute.cap|platform|fabric|accounting", re.IGNORECASE
 )
+_TIMESTAMP = re.compile(r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}")
+_CELL_FORMS = {
+    "timestamp": _TIMESTAMP,
+    "uuid": re.compile(r"GPU-[\da-f-]+"),
+    "name": re.compile(r"(NVIDIA|Tesla|Quadro|GeForce) .+"),
+    "pci.bus_id": re.compile(r"[\dA-F]{8}:[\dA-F:.]+"),
+    "power.draw": re.compile(r"[\d.]+ W"),
+}
+_ROWS_SEEN = 200
+_HEADER_EXAMPLE = 'as in table.header = ["timestamp", "index", "power.draw"]'
 
 
 def _accepts(sheet: Sheet) -> bool:
@@ -117,4 +130,45 @@ def _positions(sheet: Sheet, times: pl.Series, labels: dict[str, pl.Series]) -> 
     return {"index": rows.select(pl.int_range(pl.len()).over("host", "query").cast(pl.String)).to_series()}
 
 
-READERS = (TableReader("nvidia_smi", _accepts, _read),)
+def _lacks_header(document: Document) -> bool:
+    first = document.head.lstrip().partition("\n")[0]
+    return not document.options.header and ", " in first and any(map(_TIMESTAMP.fullmatch, first.split(", ")))
+
+
+def _names_from_cells(document: Document) -> list[str]:
+    """Under `noheader` only some cells show their field. Power does, unless a limit could be mistaken for it."""
+    first, *others = (line.split(", ") for line in document.head.strip().split("\n")[:_ROWS_SEEN])
+    rows = [first, *(row for row in others[:-1] if len(row) == len(first))]
+    columns = [{cell for cell in column if not is_missing(cell or "-")} for column in zip(*rows, strict=True)]
+    names = [
+        next((name for name, form in _CELL_FORMS.items() if cells and all(map(form.fullmatch, cells))), "")
+        for cells in columns
+    ]
+    drawn = [place for place, name in enumerate(names) if name == "power.draw"]
+    if len(drawn) > 1:
+        # A limit is set in whole watts.
+        drawn = [place for place in drawn if not all(cell.endswith(".00 W") for cell in columns[place])]
+    if len(drawn) != 1:
+        raise UnreadableError(
+            "It is a log of nvidia-smi without a header, and its cells do not show which field is which. "
+            f"List the fields of its --query-gpu in experiment.toml, {_HEADER_EXAMPLE}, or leave out noheader."
+        )
+    for place in (place for place, name in enumerate(names) if name == "power.draw" and place not in drawn):
+        names[place] = f"limit in column {place + 1}"
+    document.note(
+        "assumptions",
+        f"It has no header. Column {drawn[0] + 1} is read as power.draw, and the other readings keep their "
+        f"numbers. To use them, list the fields of its --query-gpu in experiment.toml, {_HEADER_EXAMPLE}.",
+    )
+    return [name or f"column {number}" for number, name in enumerate(names, 1)]
+
+
+def _read_without_header(document: Document) -> Iterator[Parsed]:
+    document.options = document.options.model_copy(update={"header": tuple(_names_from_cells(document))})
+    return (read_sheet(sheet, _read) for sheet in delimited_sheets(document))
+
+
+READERS = (
+    TextReader("nvidia_smi", _lacks_header, _read_without_header),
+    TableReader("nvidia_smi", _accepts, _read),
+)

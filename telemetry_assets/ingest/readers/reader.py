@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+import polars as pl
+
 from telemetry_assets.ingest.files.document import Document
 from telemetry_assets.ingest.parsed import Parsed
 from telemetry_assets.ingest.tabular.sheet import Sheet
@@ -35,3 +37,11 @@ class TableReader:
 
 
 Reader = TextReader | TableReader
+
+
+def read_sheet(sheet: Sheet, read: Callable[[Sheet], Parsed]) -> Parsed:
+    """What `read` makes of a sheet, with the rows that were rejected on the way."""
+    parsed = read(sheet) if sheet.height else Parsed()
+    if not (rejects := sheet.rejects()).is_empty():
+        parsed.rejects = pl.concat([parsed.rejects, rejects]).sort("line", maintain_order=True)
+    return parsed

@@ -18,9 +18,11 @@ from telemetry_assets.ingest.files.ignored_files import Left, excluded_by_name, 
 from telemetry_assets.ingest.files.json_text import starts_like_json
 from telemetry_assets.ingest.files.unpack import documents, only_documents, settings_member
 from telemetry_assets.ingest.parsed import Note, Parsed
-from telemetry_assets.ingest.readers.reader import Reader, TableReader, TextReader
+from telemetry_assets.ingest.readers.profiled import profile_readers, unusable_form
+from telemetry_assets.ingest.readers.reader import Reader, TableReader, TextReader, read_sheet
 from telemetry_assets.ingest.readers.receipt import with_requested_period
 from telemetry_assets.ingest.redaction import redacted
+from telemetry_assets.ingest.tabular.columns import NotReadingsError
 from telemetry_assets.ingest.tabular.delimited import delimited_sheets
 from telemetry_assets.ingest.tabular.series import TooManySeriesError
 from telemetry_assets.ingest.tabular.sheet import Sheet
@@ -30,7 +32,9 @@ from telemetry_assets.storage.extensions import ARCHIVE_EXTENSION
 
 # Each exports `READERS`. Text readers are asked before table readers, in this order. The last takes any table.
 _MODULES = (
+    "profiled",
     *("zerosum", "pod_traces", "transposed_tables", "job_tables", "kubectl", "prometheus_json"),
+    *("otlp", "scaphandre", "influx"),
     *("prometheus_text", "terascope", "events", "nvidia_smi", "grafana", "tables"),
 )
 
@@ -111,7 +115,7 @@ def read_document(document: Document) -> Iterator[Parsed]:
 def _pieces(document: Document) -> Iterator[Parsed]:
     if document.cut:
         document.note("complete_input", CUT_OFF)
-    given, noted, reader = False, 0, None
+    given, noted, reader, no_readings = False, 0, None, False
     try:
         reader, pieces = _begin(document)
         for parsed in pieces:
@@ -122,7 +126,8 @@ def _pieces(document: Document) -> Iterator[Parsed]:
             yield Parsed(file=document.name, format=reader.name, notes=document.notes[noted:])
         return
     except UnreadableError as error:
-        reason = str(error)
+        form = None if given else unusable_form(document)
+        reason, no_readings = form or str(error), isinstance(error, NotReadingsError) and not form
     except (OSError, MemoryError, TooManySeriesError):
         raise
     except (Exception, pl.exceptions.PanicException) as error:
@@ -134,15 +139,22 @@ def _pieces(document: Document) -> Iterator[Parsed]:
         yield Parsed(file=document.name, format=name, notes=[note])
     elif is_other_matter(document.name) and name in (None, READERS[-1].name):
         yield Parsed(file=document.name, status="ignored", reason="Not telemetry.")
+    elif no_readings:
+        yield Parsed(file=document.name, status="ignored", reason=reason)
     else:
         cut = "The file is cut off. " if document.cut else ""
         yield Parsed(file=document.name, format=name, status="skipped", reason=cut + reason)
 
 
+def _readers(document: Document) -> tuple[Reader, ...]:
+    """The user's own profiles come first."""
+    return (*profile_readers(document.settings.profiles), *READERS)
+
+
 def _begin(document: Document) -> tuple[Reader, Iterator[Parsed]]:
     if not document.start.startswith(b"PAR1"):
         _refuse_other_formats(document)
-        for reader in READERS:
+        for reader in _readers(document):
             if isinstance(reader, TextReader) and not document.worksheet and reader.accepts(document):
                 return reader, iter(reader.read(document))
     chosen, sheets = _table_of(document)
@@ -160,7 +172,9 @@ def _table_of(document: Document) -> tuple[TableReader, Iterator[Sheet]]:
         )
     if not first.height:
         _refuse_rowless(first)
-    reader = next(reader for reader in READERS if isinstance(reader, TableReader) and reader.accepts(first))
+    reader = next(
+        reader for reader in _readers(document) if isinstance(reader, TableReader) and reader.accepts(first)
+    )
     sheets = _from(first, sheets) if reader.multiline else _sheets(document, multiline=False)
     return reader, _as_one(sheets) if reader.whole else sheets
 
@@ -186,7 +200,7 @@ def _neighbours(document: Document, reader: TableReader) -> Iterator[Sheet]:
             # Whatever is wrong with a neighbour is reported when its own turn comes.
             with suppress(Exception):
                 own_reader, sheets = _table_of(other)
-                yield from sheets if own_reader is reader else ()
+                yield from sheets if own_reader.name == reader.name else ()
 
 
 def _refuse_other_formats(document: Document) -> None:
@@ -220,7 +234,4 @@ def _sheets(document: Document, multiline: bool) -> Iterator[Sheet]:
 def _read_sheets(reader: TableReader, sheets: Iterator[Sheet]) -> Iterator[Parsed]:
     for sheet in sheets:
         sheet.neighbours = partial(_neighbours, sheet.document, reader)
-        parsed = reader.read(sheet) if sheet.height else Parsed()
-        if not (rejects := sheet.rejects()).is_empty():
-            parsed.rejects = pl.concat([parsed.rejects, rejects]).sort("line", maintain_order=True)
-        yield parsed
+        yield read_sheet(sheet, reader.read)

@@ -40,6 +40,10 @@ _PART = re.compile(
 _HOST_HEADER = re.compile(
     r"[\w.-]+:\d{2,5}|(node|host|server|nid|worker|cn)[-_]?\d+(\.[\w.-]+)?", re.IGNORECASE
 )
+_NOT_REAL_POWER = {"apparent": "VA", "reactive": "var"}
+_MILLI_OR_MEGA = {unit.lower(): (unit, f"M{unit[1:]}") for unit in ("mW", "mJ", "mWh")}
+_NAMES_POWER = re.compile(r"power|pwr|energy|consum|draw", re.IGNORECASE)
+_NAMES_A_GPU = re.compile(r"gpu|nvidia|smi|nvml|card|uuid|index", re.IGNORECASE)
 _APART = "\x1f"
 
 
@@ -50,11 +54,13 @@ def read_table(
     title: str | None = None,
     labels: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    values: Sequence[str] = (),
+    guess_host: bool = True,
     fixed_labels: Mapping[str, str] | None = None,
 ) -> Parsed:
     """Read a table by its settings, these hints, and what its columns hold.
 
-    name: the metric of a `value` column. labels, ignore: columns, which need not exist.
+    name: the metric of a `value` column. labels, ignore, values: columns, which need not exist.
     title: stands in for the file's name, as the metric of readings that name none.
     fixed_labels: labels for every series, where no column has that name.
     """
@@ -63,14 +69,14 @@ def read_table(
             "The table has no header row. Add one, or list its column names as table.header in experiment.toml."
         )
     first_piece = sheet.decided.roles is None
-    roles = find_roles(sheet, labels, ignore, long_name=name is not None)
+    roles = find_roles(sheet, labels, ignore, values, long_name=name is not None)
     if not roles.value and not roles.values:
         raise UnreadableError(
             f"None of its columns ({listing([header.name[:40] for header in sheet.headers], 6)}) holds readings. "
             "If one does, list it in table.values in experiment.toml."
         )
     if first_piece:
-        may_guess = name is None and not (fixed_labels or {}).keys() - {"panel"}
+        may_guess = guess_host and name is None and not (fixed_labels or {}).keys() - {"panel"}
         stated = sheet.find(sheet.document.options.entity)
         sheet.decided.host_column = stated or (_guess_host(sheet, roles) if may_guess else None)
     host = sheet.decided.host_column
@@ -87,7 +93,26 @@ def read_table(
     columns = _wide_columns(sheet, roles.values, title)
     if roles.value:
         columns.insert(0, _long_column(sheet, roles, roles.value, title))
-    return readings(sheet, times, label_cells, columns)
+    parsed = readings(sheet, times, label_cells, columns)
+    parsed.series = _without_gpu_name(sheet, parsed.series)
+    return parsed
+
+
+def _without_gpu_name(sheet: Sheet, series: pl.DataFrame) -> pl.DataFrame:
+    """`power.draw` is nvidia-smi's name for a card's power, but a table with no sign of a GPU may meter a rack."""
+    names = series["name"].unique().to_list()
+    drawn = [name for name in names if folded(name) == "power_draw"]
+    if not drawn or "power_draw" in map(folded, sheet.settings.metrics):
+        return series
+    around = (
+        sheet.document.stem,
+        *names,
+        *(header.name for header in sheet.headers),
+        *series["labels"].head(9),
+    )
+    if any(map(_NAMES_A_GPU.search, around)):
+        return series
+    return series.with_columns(pl.col("name").replace(drawn, [f"metered {name}" for name in drawn]))
 
 
 def _labels(sheet: Sheet, roles: Roles, host: Header | None) -> dict[str, pl.Series]:
@@ -135,7 +160,22 @@ def _implied_unit(sheet: Sheet, name: str) -> str | None:
     told = any(
         key_of(column) == key_of(name) and mapping.unit for column, mapping in sheet.settings.metrics.items()
     )
-    return None if told else unit_in_name(name)
+    if told or (unit := unit_in_name(name)):
+        return None if told else unit
+    if (last := (words_of(name) or [""])[-1]) in _MILLI_OR_MEGA and _NAMES_POWER.search(name):
+        small, large = _MILLI_OR_MEGA[last]
+        fix = f'Set metrics."{name}".unit to "{small}" or "{large}" in experiment.toml.'
+        sheet.document.note(
+            "assumptions", f'"{name}" could be in {small} or {large}, so it gives no energy. {fix}'
+        )
+        return f"{small} or {large}"
+    return None
+
+
+def _unless_apparent(name: str, unit: str | None) -> str | None:
+    """Meters label apparent and reactive power in watts too, but neither is energy used."""
+    kind = next((_NOT_REAL_POWER[word] for word in words_of(name) if word in _NOT_REAL_POWER), None)
+    return re.sub(r"(?i)w(atts?)?", kind, unit) if kind and unit else unit
 
 
 def _wide_columns(sheet: Sheet, headers: list[Header], title: str) -> list[Column]:
@@ -146,6 +186,7 @@ def _wide_columns(sheet: Sheet, headers: list[Header], title: str) -> list[Colum
         metric = title if by_host else header.name
         numbers = sheet.numbers(replace(header, unit=_set_unit(sheet, metric) or header.unit))
         unit = numbers.unit or _implied_unit(sheet, metric)
+        unit = _unless_apparent(metric, unit)
         name = f'{title}{{instance="{header.name}"}}' if by_host else metric
         name = title + name if name.startswith("{") and "__name__" not in name else name
         columns.append(Column(name, numbers._replace(unit=unit)))

@@ -15,6 +15,7 @@ from telemetry_assets.ingest.tabular.roles import EITHER_KEYS, Roles, place_inte
 from telemetry_assets.ingest.tabular.sheet import Sheet, mostly
 from telemetry_assets.ingest.tabular.time_formats import TIME_NAMES, looks_like_time
 from telemetry_assets.ingest.tabular.times import epoch_microseconds, spread
+from telemetry_assets.units import parse_unit
 from telemetry_assets.words import listing
 
 _VALUE_NAMES = ("value", "val", "reading", "metric value")
@@ -31,8 +32,13 @@ _ID_WORDS = frozenset(
 _ROW_NUMBER_KEYS = frozenset({"unnamed0", "indexlevel0", "row", "rownumber", "rownum", "seq", "no", "#"})
 _TIME_WORDS = frozenset({"time", "timestamp", "ts", "epoch", "date", "datetime", "unix", "at", "elapsed"})
 _UNIT_WORDS = frozenset({"s", "sec", "secs", "seconds", "ms", "us", "ns", "utc"})
+_CLOCK, _NAME = re.compile(r"\d:\d\d"), re.compile(r"[^\W\d]")
 _EXAMPLES = 60
 _MONTH_MICROSECONDS = 31 * 86_400e6
+
+
+class NotReadingsError(UnreadableError):
+    """The file is a sound table of something else, so no total lacks anything without it."""
 
 
 def named(sheet: Sheet, setting: str, names: Sequence[str] | str | None) -> list[Header]:
@@ -84,10 +90,14 @@ def _is_a_time(sheet: Sheet, header: Header) -> bool:
     )
 
 
-def find_roles(sheet: Sheet, labels: Sequence[str], ignore: Sequence[str], long_name: bool) -> Roles:
+def find_roles(
+    sheet: Sheet, labels: Sequence[str], ignore: Sequence[str], values: Sequence[str], long_name: bool
+) -> Roles:
     """Roles are decided on a table's first piece and kept. A column that is empty there waits for a later one."""
     roles = sheet.decided.roles = sheet.decided.roles or _stated_roles(sheet, labels, ignore, long_name)
     placed = roles.placed()
+    roles.values += [header for header in map(sheet.find, values) if header and header not in placed]
+    placed.update(roles.values)
     texts, integers = [], []
     for header in (header for header in sheet.headers if header not in placed):
         cells = _filled(sheet.raw(header))
@@ -108,14 +118,47 @@ def find_roles(sheet: Sheet, labels: Sequence[str], ignore: Sequence[str], long_
     return roles
 
 
+def _untimed(sheet: Sheet) -> UnreadableError:
+    columns = listing([header.name[:40] for header in sheet.headers], 6)
+    if _lists_things(sheet):
+        return NotReadingsError(
+            f"It lists things, one per row, and none of its columns ({columns}) is a time. "
+            "If it does hold readings, add a column with the time of each."
+        )
+    return UnreadableError(
+        f"None of its columns ({columns}) is clearly the time. Set table.time in experiment.toml if one is, "
+        "or add a column with the time of each row."
+    )
+
+
+def _lists_things(sheet: Sheet) -> bool:
+    """Whether a table without a time describes runs or machines: each row has a name of its own.
+
+    A row of watts or joules for each machine or GPU may be a missing part of the total, so it does not count.
+    """
+    headers = sheet.headers[:200]
+    if any(
+        _TIME_WORDS.intersection(words_of(header.name)[:1]) or mostly(_CLOCK.search, sheet.examples(header))
+        for header in headers
+    ):
+        return False
+    units = (parse_unit(header.unit or unit_in_name(header.name)) for header in headers)
+    metered = any(unit and unit.base in ("W", "J") for unit in units) or any(
+        {"power", "energy"}.intersection(words_of(header.name)) for header in headers
+    )
+    if metered and any(header.key in _ROLE_KEYS - {"model", "name", "workload"} for header in headers):
+        return False
+    return any(
+        sheet.raw(header).n_unique() == sheet.height and mostly(_NAME.match, sheet.examples(header))
+        for header in headers[:2]
+    )
+
+
 def _stated_roles(sheet: Sheet, labels: Sequence[str], ignore: Sequence[str], long_name: bool) -> Roles:
     options = sheet.document.options
     time = find_time(sheet)
     if time is None:
-        raise UnreadableError(
-            f"None of its columns ({listing([header.name[:40] for header in sheet.headers], 6)}) is clearly the "
-            "time. Set table.time in experiment.toml."
-        )
+        raise _untimed(sheet)
     roles = Roles(time)
     roles.ignored = named(sheet, "ignore", options.ignore) + list(filter(None, map(sheet.find, ignore)))
     roles.ignored += filter(None, [sheet.date_beside(time)])

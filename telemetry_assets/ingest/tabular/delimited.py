@@ -15,13 +15,21 @@ from telemetry_assets.errors import UnreadableError
 from telemetry_assets.ingest.files.document import CUT_OFF, Document
 from telemetry_assets.ingest.files.text import occurrences
 from telemetry_assets.ingest.tabular.headers import headers_of, key_of
-from telemetry_assets.ingest.tabular.layout import COMMENT, Layout, find_layout, is_value
+from telemetry_assets.ingest.tabular.layout import (
+    COMMENT,
+    Layout,
+    find_layout,
+    is_value,
+    names_time,
+    split_line,
+)
 from telemetry_assets.ingest.tabular.sheet import BROKEN, LINE, Sheet, refuse_wide
 
 _LAYOUT_BYTES = 2**20
 _LAYOUT_LINES = 2000
 _MAX_LINES_IN_A_CELL = 100
 _COMMENT_OR_RULE = re.compile(r"\s*(#|//|[-=:+ ]*$)")
+_COMMENT_AND_ROW = re.compile(rb"^#(.+)\n+([^#\n].*)", re.MULTILINE)
 # Past this many broken lines a text has stray quotes, and searching for the end of each would take long.
 _MAX_BROKEN_TO_JOIN = 1000
 _CUT_REASON = "The file ends in the middle of this row."
@@ -39,13 +47,14 @@ def delimited_sheets(document: Document, multiline: bool = True) -> Iterator[She
     line, chunk = layout.body + 1, chunk[_after_lines(chunk, layout.body) :]
     while True:
         count = occurrences(chunk, "\n")
+        _refuse_commented_header(chunk, line, layout)
         cells, broken = _regular(chunk, count, line, layout), BROKEN.to_frame()
         if cells is None:
             cells, broken = _irregular(chunk, line, layout, multiline)
         line += count
         cells = _drop_non_data_rows(cells, layout)
         if document.unterminated and not (chunk.endswith(b'"\n') and broken.is_empty()):
-            cells, broken = _without_cut_row(document, cells, broken, line - 1)
+            cells, broken = without_cut_row(document, cells, broken, line - 1)
         if headers[0].column == "0" and not headers[0].text and _numbers_the_rows(cells):
             headers = headers[1:]
         yield Sheet(document, headers, cells, broken, layout.preamble, layout.separator, layout.headed)
@@ -249,10 +258,25 @@ def _repeats_the_top(row: tuple[str | None, ...], line: int, layout: Layout) -> 
         and not any(map(is_value, cells))
         and _is_header(cells, layout)
     ):
-        raise UnreadableError(
-            f"Line {line:,} starts a second table with other columns. Save each table as a file of its own."
-        )
+        raise _second_table(line)
     return False
+
+
+def _second_table(line: int) -> UnreadableError:
+    return UnreadableError(
+        f"Line {line:,} starts a second table with other columns. Save each table as a file of its own."
+    )
+
+
+def _refuse_commented_header(chunk: bytes, first_line: int, layout: Layout) -> None:
+    """A comment that names the time and has a cell for each of the next row's is the header of that row."""
+    own = [key_of(name) for name in layout.names if name]
+    for match in _COMMENT_AND_ROW.finditer(chunk) if b"#" in chunk else ():
+        names, row = (split_line(line.decode(), layout.separator) for line in match.groups())
+        keys = [key_of(name) for name in names if name]
+        is_header = len(names) == len(row) > 1 and any(names_time(name) for name in names)
+        if is_header and keys != own and not any(map(is_value, names)):
+            raise _second_table(first_line + chunk.count(b"\n", 0, match.start()))
 
 
 def _is_header(cells: list[str], layout: Layout) -> bool:
@@ -260,7 +284,7 @@ def _is_header(cells: list[str], layout: Layout) -> bool:
     return sum(key_of(cell) in names for cell in cells) * 2 >= len(names)
 
 
-def _without_cut_row(
+def without_cut_row(
     document: Document, cells: pl.DataFrame, broken: pl.DataFrame, last_line: int
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """A last line without a line end is whole, unless it lacks cells or its last cell is oddly short."""

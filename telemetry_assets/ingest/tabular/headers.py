@@ -10,6 +10,10 @@ from telemetry_assets.units import parse_unit
 
 _BRACKETED = re.compile(r"(?P<name>.*?)\s*[\[(]\s*(?:in )?(?P<unit>[^\[\]()]+?)\s*[\])]")
 _TRAILING = re.compile(r"(?P<name>.+?)(?: in | / |, )(?P<unit>\S+)")
+# In `Power/W` the slash states a unit, and in `tokens/J` it divides.
+_OVER_UNIT = re.compile(
+    r"(?P<name>[^/]*(?i:power|consumption|energy|voltage|current|temperature))/(?P<unit>[mk]?(?:Wh?|[JVA])|°C)"
+)
 _MAX_LENGTH_WITH_UNIT = 300
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
 # Suffixes that mean one thing. `_mb` is often MiB and `_percent` often 0 to 1, so they are left to the catalogue.
@@ -18,6 +22,7 @@ _SUFFIXES = {
     for spelling in (
         *("W", "kW", "uW", "watt", "watts", "milliwatts", "microwatts", "kilowatts", "megawatts"),
         *("J", "kJ", "uJ", "joule", "joules", "millijoules", "microjoules", "kilojoules", "Wh", "kWh"),
+        *("nJ", "GJ", "uWh", "GWh", "nanojoules", "megajoules"),
         *("Hz", "kHz", "MHz", "GHz", "hertz", "bytes", "KiB", "MiB", "GiB", "TiB", "celsius", "degC"),
         *("seconds", "ms", "milliseconds", "microseconds", "volts", "amps", "amperes", "rpm"),
     )
@@ -54,7 +59,7 @@ def words_of(name: str) -> list[str]:
 
 def split_unit(text: str) -> tuple[str, str | None]:
     """`power [W]` is `power` in W. Brackets that hold no unit, as in `power (left)`, stay in the name."""
-    for form in (_BRACKETED, _TRAILING) if len(text) <= _MAX_LENGTH_WITH_UNIT else ():
+    for form in (_BRACKETED, _TRAILING, _OVER_UNIT) if len(text) <= _MAX_LENGTH_WITH_UNIT else ():
         if (match := form.fullmatch(text)) and match["name"] and parse_unit(match["unit"]):
             return match["name"], match["unit"]
     return text, None
@@ -64,7 +69,12 @@ def split_unit(text: str) -> tuple[str, str | None]:
 def unit_in_name(name: str) -> str | None:
     """The unit that a name's last word clearly is, as in `energy_kwh` or `powerDrawWatt`."""
     *before, last = words_of(name) or [""]
-    if _NOT_A_UNIT_AFTER.intersection(before) or (last == "w" and _WRITES.intersection(before)):
+    divides = (
+        _NOT_A_UNIT_AFTER.intersection(before)
+        or name.casefold().endswith(f"/{last}")
+        and last in ("w", "j", "wh", "kwh")
+    )
+    if divides or (last == "w" and _WRITES.intersection(before)):
         return None
     # A name in capitals cannot tell milliwatts from megawatts.
     if (cased := _CASED_SUFFIX.search(name)) and not name.isupper():

@@ -180,8 +180,12 @@ def _could_be_header(row: _Row, filled: int) -> bool:
     return not values or (_names_time(row) and not any(map(looks_like_time, values)))
 
 
+def names_time(cell: str) -> bool:
+    return key_of(split_unit(cell)[0]) in TIME_NAMES
+
+
 def _names_time(row: _Row) -> bool:
-    return any(key_of(split_unit(cell)[0]) in TIME_NAMES for cell in row.cells[:50] + row.cells[-3:])
+    return any(map(names_time, row.cells[:50] + row.cells[-3:]))
 
 
 def _holds_units(row: _Row) -> bool:

@@ -11,7 +11,9 @@ from telemetry_assets.errors import UnreadableError
 from telemetry_assets.ingest.files import json_text
 from telemetry_assets.ingest.files.document import CUT_OFF, Document
 from telemetry_assets.ingest.tabular.headers import headers_of
+from telemetry_assets.ingest.tabular.layout import names_time
 from telemetry_assets.ingest.tabular.sheet import BROKEN, LINE, Sheet, refuse_wide
+from telemetry_assets.ingest.tabular.time_formats import looks_like_time
 
 _PIECE_CELLS = 4_000_000
 _PIECE_RECORDS = 100_000
@@ -83,7 +85,7 @@ def json_sheets(document: Document) -> Iterator[Sheet]:
     """A record's line is its line in JSON Lines, and its position in an array."""
     lines = [line for line in map(str.strip, document.head.split("\n", 20)) if line.startswith(tuple('{["'))]
     one_a_line = len(lines) > 1 and any(line.startswith("{") and line.endswith("}") for line in lines[:2])
-    records = _line_records(document) if one_a_line and lines[0][0] != "[" else _array_records(document)
+    records = line_records(document) if one_a_line and lines[0][0] != "[" else _array_records(document)
     names: dict[str, None] = {}
     while piece := [record for _, record in zip(range(_PIECE_RECORDS), records, strict=False)]:
         rows = {line: dict(_leaves(record)) for line, record in piece if isinstance(record, dict)}
@@ -96,7 +98,7 @@ def json_sheets(document: Document) -> Iterator[Sheet]:
             yield _sheet(document, frame, list(rows), pl.DataFrame(broken, schema=BROKEN, orient="row"))
 
 
-def _line_records(document: Document) -> Iterator[tuple[int, Any]]:
+def line_records(document: Document) -> Iterator[tuple[int, Any]]:
     line, record = 0, None
     for chunk in document.chunks():
         for text in chunk.split(b"\n")[:-1]:
@@ -121,16 +123,30 @@ def _record(line: bytes, limit: int) -> Any:
 def _array_records(document: Document) -> Iterator[tuple[int, Any]]:
     limit = document.settings.limits.nesting
     values, unfinished = json_text.whole_values(document.data().decode(), limit)
+    records = [record for content in values for record in _records_in(content)]
     if unfinished is not None:
-        values.append(json_text.whole_items(unfinished, r"\[(?=\s*\{)", limit))
+        # In a stream of records, the lists inside the unfinished one hold its parts, and no further records.
+        if not (values and records[-1:] == values[-1:]):
+            records += json_text.whole_items(unfinished, r"\[(?=\s*\{)", limit)
         document.note("complete_input", CUT_OFF)
-    records = []
-    for content in values:
-        if isinstance(content, dict):
-            lists = [item for item in content.values() if isinstance(item, list) and item]
-            content = lists[0] if len(lists) == 1 and isinstance(lists[0][0], dict) else [content]
-        records += content if isinstance(content, list) else [content]
     return enumerate(records, 1)
+
+
+def _records_in(content: Any) -> list[Any]:
+    """An object around one list of objects is a wrapper, unless it has the time and they do not."""
+    if not isinstance(content, dict):
+        return content if isinstance(content, list) else [content]
+    lists = [item for item in content.values() if isinstance(item, list) and item]
+    if len(lists) != 1 or not isinstance(first := lists[0][0], dict):
+        return [content]
+    outer, inner = (
+        any(
+            names_time(key.rpartition(".")[2]) or looks_like_time(str(value))
+            for key, value in _leaves(record)
+        )
+        for record in ({key: value for key, value in content.items() if value is not lists[0]}, first)
+    )
+    return [content] if outer and not inner else lists[0]
 
 
 def _leaves(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
