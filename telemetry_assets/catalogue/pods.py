@@ -1,6 +1,7 @@
 """Metrics of pods, and of all the pods of one service."""
 
 import re
+from dataclasses import replace
 from typing import Any, Literal
 
 import polars as pl
@@ -119,9 +120,13 @@ def _pressure(resource: str, words: str) -> Metric:
 def _served(raw: RawSeries) -> bool:
     """A timer of the requests that a pod serves, not of probes, of those that it makes or of the cluster's own."""
     named = workload_pod(raw.labels) or ("inference" in raw.name and raw.labels.get("instance"))
-    named = named or _MODEL_SERVER.match(raw.name)
     probe = any(_PROBE.fullmatch(raw.labels.get(label, "")) for label in _ROUTE_LABELS)
-    return bool(named) and not probe and not _traced(raw) and not _NOT_SERVED.search(raw.name)
+    return (
+        bool(named or _MODEL_SERVER.match(raw.name))
+        and not probe
+        and not _traced(raw)
+        and not _NOT_SERVED.search(raw.name)
+    )
 
 
 def server_labels(raw: RawSeries) -> Labels:
@@ -139,8 +144,16 @@ def _timer_family(raw: RawSeries) -> tuple[int, str]:
 
 
 def _requests(name: str, **how: Any) -> Source:
-    how = {"pattern": True, "family": _timer_family} | how
-    return Source(name, reading="counter", when=_served, relabel=server_labels, parts=(VARYING,), **how)
+    timer = Source(
+        name,
+        reading="counter",
+        pattern=True,
+        when=_served,
+        relabel=server_labels,
+        parts=(VARYING,),
+        family=_timer_family,
+    )
+    return replace(timer, **how)
 
 
 def _of_pod(name: str) -> Source:

@@ -122,11 +122,10 @@ METRICS: tuple[Metric, ...] = (
         "Pod power",
         "All the power that an exporter assigns to a pod.",
         meters.kepler_container(""),
-        *meters.kepler_zone("kepler_pod_cpu", "psys"),
         meters.SCAPHANDRE_PODS,
         meters.REPEATS,
     ),
-    *(_pod_power(domain, domain) for domain in ("platform", "package", "core", "uncore", "other")),
+    *(_pod_power(domain, domain) for domain in ("platform", "psys", "package", "core", "uncore", "other")),
     _pod_power("dram", "DRAM"),
     _pod_power(
         "gpu",

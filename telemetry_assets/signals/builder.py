@@ -1,8 +1,7 @@
 """From raw series to signals: known names and units, counters as rates, native cadence."""
 
 import hashlib
-import math
-from collections import ChainMap, Counter, defaultdict
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
@@ -12,16 +11,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from telemetry_assets.catalogue.identity import SCRAPE_LABELS
 from telemetry_assets.catalogue.metric import Derivation, Metric
 from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.schemas.table import UTC_TIME, encode_labels
 from telemetry_assets.schemas.tables import SIGNAL_SERIES
-from telemetry_assets.signals import meter_faults, siblings, traces
+from telemetry_assets.signals import meter_faults, siblings
 from telemetry_assets.signals.clocks import CLOCK, MIXED, shared_clock
 from telemetry_assets.signals.entities import Entity
-from telemetry_assets.signals.mapping import Match
-from telemetry_assets.signals.plan import Link, Plan, Signal
+from telemetry_assets.signals.merging import UNSEEN_WRAPS, in_range, merge
+from telemetry_assets.signals.plan import Plan, Signal
 from telemetry_assets.signals.traces import GAP_CADENCES, SECOND, Trace
 from telemetry_assets.storage.experiment import Experiment, among, in_batches
 from telemetry_assets.words import count
@@ -29,12 +27,7 @@ from telemetry_assets.words import count
 # A signal, its values, and what its row of `signal_series` says of their origin.
 _Made = tuple[Signal, Trace, dict[str, Any], Counter[str]]
 Batch = tuple[pl.DataFrame, pl.DataFrame]
-# The copies of one series, by who scraped them.
-_Copies = dict[tuple[str | None, ...], list[Trace]]
-_Part = tuple[str, ...]
 
-_UNSEEN_WRAPS = "unseen_wraps"
-_SCRAPER_LABELS = (*sorted(SCRAPE_LABELS), "job")
 _DERIVED = [(metric, metric.derivation) for metric in CATALOGUE.values() if metric.derivation]
 _NEEDED = sorted({quantity for _, derivation in _DERIVED for quantity in derivation.needs})
 _DERIVATION_COLUMNS = ("series", "trial", "entity", "kind", "host", "quantity", "qualifiers")
@@ -56,94 +49,6 @@ def split_traces(readings: pl.DataFrame, by: str) -> dict[int, Trace]:
         )
         for a, b in pairwise(cuts)
     }
-
-
-def _in_range(trace: Trace, metric: Metric, faults: Counter[str]) -> Trace:
-    low = -math.inf if metric.low is None else metric.low
-    valid = np.isfinite(trace.value) & (trace.value >= low) & (trace.value <= (metric.high or math.inf))
-    if valid.all():
-        return trace
-    faults["out_of_range"] += int((~valid).sum())
-    return trace.where(valid)
-
-
-def _counter_rate(raw: Trace, match: Match, staleness: float | None, faults: Counter[str]) -> Trace:
-    limits = np.atleast_1d((match.source.wraps_at and match.source.wraps_at(match.raw)) or ())
-    wraps_at = min((limit for limit in limits if limit >= raw.value.max()), default=None)
-    highest = (match.metric.high or math.inf) / match.scale
-    rate, resets = traces.counter_rate(raw, raw.staleness(staleness), wraps_at, highest)
-    faults["resets"] += resets
-    if wraps_at and len(rate) and (np.diff(raw.value) < 0).sum() > resets:
-        faults[_UNSEEN_WRAPS] += meter_faults.may_hide_wraps(rate, wraps_at * match.scale, match.metric)
-        return meter_faults.without_long_gaps(rate, wraps_at)
-    return rate
-
-
-def _converted(raw: Trace, link: Link, staleness: float | None, faults: Counter[str]) -> Trace:
-    """One raw series in its metric's unit."""
-    metric, source, _, _, scale, reading = link.match
-    if reading == "counter":
-        raw = _counter_rate(raw, link.match, staleness, faults)
-    elif reading == "interval":
-        raw = traces.interval_rate(raw, link.match.step)
-    value = raw.value * scale
-    if source.convert:
-        converted = pl.DataFrame({"value": value}).with_columns(value=source.convert(pl.col("value")))
-        value = converted["value"].cast(pl.Float64).to_numpy()
-    if source.overshoot and metric.high:
-        value = np.where(value <= metric.high * (1 + source.overshoot), value.clip(max=metric.high), value)
-    return _in_range(Trace(raw.time, value, raw.interval), metric, faults)
-
-
-def _whole(
-    parts: dict[_Part, _Copies], shares: dict[_Part, float | None], metric: Metric, faults: Counter[str]
-) -> Trace:
-    chosen = []
-    for copies in parts.values():
-        best, *others = (trace for pieces in copies.values() for trace in pieces)
-        faults["conflicts"] += sum(traces.disagree(best, other) for other in others)
-        chosen.append(
-            traces.choose([traces.interleave(pieces) for pieces in copies.values()]) if others else best
-        )
-    if all(weights := [shares[part] or 0.0 for part in parts]):
-        weighted = [replace(t, value=t.value * weight) for t, weight in zip(chosen, weights, strict=True)]
-        whole = traces.combine(weighted, "sum")
-        return replace(whole, value=whole.value.clip(max=metric.high))
-    if metric.kind == "node" and metric.unit == "W" and len(chosen) > 1:
-        names = ["".join(label.partition("=")[2] for label in part) for part in parts]
-        if (total := siblings.find_sum(names, chosen)) is not None:
-            return chosen[total]
-    if metric.kind == "pod" and len(chosen) > 1:
-        chosen = [life for part in chosen for life in traces.lives(part)]
-    return traces.combine(chosen, metric.adds)
-
-
-def _merged(
-    signal: Signal, raw: Mapping[int, Trace], staleness: float | None, faults: Counter[str]
-) -> tuple[Trace, str] | None:
-    """A signal's values and the name of its best source."""
-
-    def quality(link: Link) -> tuple[Any, ...]:
-        source, series = link.match.source, link.match.raw
-        preference = source.prefer(series) if source.prefer else 0
-        return link.match.rank, preference, -len(raw[link.raw_series]), series.format or "", link.raw_series
-
-    # Parts add up within one source. Another source measures the same whole, so it is a copy.
-    sources: dict[int, dict[_Part, _Copies]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-    name, shares = None, {}
-    for link in sorted(siblings.with_mirrors_as_copies(signal.links, raw), key=quality):
-        if len(trace := _converted(raw[link.raw_series], link, staleness, faults)):
-            source, series = link.match.source, link.match.raw
-            scraper = (series.format, *map(series.labels.get, _SCRAPER_LABELS))
-            sources[link.match.rank][link.part][scraper].append(trace)
-            shares[link.part] = source.share(series) if source.share else None
-            name = name or series.name
-    wholes = [_whole(parts, shares, signal.metric, faults) for parts in sources.values()]
-    # A source that prefers one copy expects the others to differ, as a follower does.
-    if faults["conflicts"] and len({quality(link)[1] for link in signal.links}) > 1:
-        del faults["conflicts"]
-    wholes = [whole for whole in wholes if len(whole)]
-    return (traces.choose(wholes), name) if wholes and name else None
 
 
 def _described(signal: Signal, trace: Trace, staleness: float | None) -> dict[str, Any]:
@@ -264,11 +169,11 @@ class SignalBuilder:
 
     def _made(self, signal: Signal, raw: Mapping[int, Trace]) -> _Made | None:
         faults: Counter[str] = Counter()
-        if not (merged := _merged(signal, raw, self._staleness, faults)):
+        if not (merged := merge(signal, raw, self._staleness, faults)):
             self._note(signal, faults["out_of_range"], "out of range")
             return None
         trace, source = merged
-        if faults[_UNSEEN_WRAPS]:
+        if faults[UNSEEN_WRAPS]:
             signal = replace(signal, qualifiers=signal.qualifiers | meter_faults.LOWER_BOUND)
         clock, *others = {self._clocks[link.raw_series] for link in signal.links}
         return signal, trace, {"source": source, "clock": MIXED if others else clock}, faults
@@ -280,7 +185,7 @@ class SignalBuilder:
         if not keys:
             return {}
         raw = self._load([self._of_gpu[key] for key in keys])
-        merged = {key: _merged(self._of_gpu[key], raw, self._staleness, Counter()) for key in keys}
+        merged = {key: merge(self._of_gpu[key], raw, self._staleness, Counter()) for key in keys}
         return {key: pair[0] for key, pair in merged.items() if pair}
 
     def _without_faults(self, made: Sequence[_Made]) -> list[_Made]:
@@ -332,7 +237,7 @@ class SignalBuilder:
             entity = Entity(trial, metric.kind, name, name if metric.kind == "node" else hosts[trial])
             entity = self._entities.setdefault((trial, metric.kind, name), entity)
             faults: Counter[str] = Counter()
-            signal, trace = Signal(entity, metric, {}, known=True), _in_range(trace, metric, faults)
+            signal, trace = Signal(entity, metric, {}, known=True), in_range(trace, metric, faults)
             self._note(signal, faults["out_of_range"], "out of range")
             if len(trace):
                 origin = {"source": "derived", "clock": clocks.get((trial, name), by_trial[trial])}

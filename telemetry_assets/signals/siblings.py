@@ -79,7 +79,7 @@ def without_changing_labels(
 
 
 def _mirrors(first: Trace, second: Trace) -> bool:
-    """Counters that are exactly equal and perfectly steady are no evidence, since any two made-up ones are."""
+    """Equal counters under a perfectly steady load prove nothing: any two that start together stay equal."""
     if len(first) < 3 or not np.array_equal(first.time, second.time):
         return False
     increase, apart = np.diff(first.value), np.abs(first.value - second.value)

@@ -54,6 +54,7 @@ SERIES = [
         for part, rate in (("sum", seconds), ("count", 2))
     ),
     steady("tgi_queue_size", 7, **TGI),
+    counter("kepler_pod_cpu_joules_total", 30, pod_name="train", pod_id="a", zone="psys"),
 ]
 
 MEANS = {
@@ -86,6 +87,7 @@ MEANS = {
     ("cards", "accelerator_power_watts"): 4000,
     ("cards/gpu0", "gpu_pcie_transmit_bytes_per_second"): 1e9,
     ("cards/gpu0", "gpu_dram_activity_percent"): 30,
+    ("train", "pod_psys_power_watts"): 30,
     ("phases", "package_power_watts"): 100,
 }
 
