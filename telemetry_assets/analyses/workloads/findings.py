@@ -25,8 +25,10 @@ def conclude(work: Diagnoses) -> Conclusions:
         *of_predictions(work.trials),
         *(of_classifier(work.comparison, work.experiment) if work.comparison else ()),
     ]
-    classified = (work.trials["predicted"] != UNKNOWN).any() and not work.trials["workload"].count()
-    examined = ["a deadlocked, failing or unbalanced program"] if classified else []
+    classified = work.trials.filter(pl.col("predicted") != UNKNOWN)
+    examined = ["a deadlocked, failing or unbalanced program"] if classified.height else []
+    if classified["workload"].count():
+        examined = ["a deadlock, a retry loop or an imbalance in a trial that is not labelled with it"]
     return Conclusions(
         findings, measures(work.trials, work.comparison), limits=work.limits, examined=examined
     )
