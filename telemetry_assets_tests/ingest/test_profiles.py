@@ -180,6 +180,7 @@ def test_a_users_profile_is_used_and_a_change_to_it_reads_the_files_again(tmp_pa
     ("old", "new", "said"),
     [
         ("wall_power_watts", "wall_watts", 'Did you mean "wall_power_watts"'),
+        ("time = ", 'skip = "(?!1)"\ntime = ', "without look-around"),
         ("columns", "colums", 'Did you mean "columns"'),
         ('"when", "P1"', '"(when"', "not a regular expression"),
     ],
@@ -245,3 +246,10 @@ def test_with_no_known_metric_a_check_lists_the_columns_and_the_starter_profile_
     assert check()["passed"]
     inspect.main(home, str(data))
     assert "profile: rig" in capsys.readouterr().out
+
+
+def test_a_profile_leaves_what_only_resembles_its_tool():
+    assert read("time,metric,value\n1767225600.123456789,instructions,5\n").format == "table"
+    resaved = sample("hwinfo-desktop.csv").replace("5.1.2026", "1/5/2026")
+    assert "date_order" in read(resaved).reason
+    assert read(resaved, date_order="mdy").times[0] == "2026-01-05 09:05:00.100000"

@@ -5,6 +5,8 @@ from difflib import get_close_matches
 from functools import cache, lru_cache
 from pathlib import Path
 
+import polars as pl
+
 from telemetry_assets.catalogue.metric import folded
 from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.errors import UsageError
@@ -21,7 +23,18 @@ def built_in() -> dict[str, Profile]:
 
 
 def check_profile(profile: Profile, where: str) -> None:
-    """Refuse a profile that names a metric which does not exist."""
+    """Refuse a profile that names a metric which does not exist, or has a pattern that Polars cannot run."""
+    lines = profile.lines
+    of_lines = (
+        [lines.header, lines.time, lines.start, *(each.match for each in lines.readings)] if lines else []
+    )
+    for pattern in filter(None, [profile.skip, *of_lines]):
+        try:
+            pl.Series([""]).str.contains(pattern)
+        except pl.exceptions.PolarsError:
+            raise UsageError(
+                f'{where}: "{pattern}" cannot be used on lines. Write it without look-around and back-references.'
+            ) from None
     for rule in profile.series:
         if rule.metric and rule.metric not in CATALOGUE:
             nearest = get_close_matches(rule.metric, CATALOGUE, n=1, cutoff=0)[0]

@@ -49,14 +49,20 @@ def _accepts_table(profile: Profile, sheet: Sheet) -> bool:
 
 
 def _set_options(profile: Profile, sheet: Sheet) -> None:
-    """The profile fills in what the settings leave open. Its date order is the tool's, and so comes first."""
+    """The profile fills in what the settings leave open.
+
+    Its date order is the tool's own and comes first, unless a spreadsheet has rewritten the dates with slashes.
+    """
     document = sheet.document
     own = document.settings.for_file(document.name)
     stated: dict[str, str | None] = {"time_unit": own.time_unit or profile.time_unit}
     for key in ("time", "metric", "value"):
         columns = [sheet.find(getattr(own, key)), *_columns(sheet, getattr(profile, key))]
         stated[key] = next((header.name for header in columns if header), None)
-    document.options = own.model_copy(update=stated | {"date_order": profile.date_order or own.date_order})
+    dates = sheet.find("date")
+    resaved = dates is not None and any("/" in cell for cell in sheet.examples(dates))
+    stated["date_order"] = own.date_order if resaved else profile.date_order or own.date_order
+    document.options = own.model_copy(update=stated)
 
 
 def _without_skipped(profile: Profile, sheet: Sheet) -> None:

@@ -69,10 +69,8 @@ def split_unit(text: str) -> tuple[str, str | None]:
 def unit_in_name(name: str) -> str | None:
     """The unit that a name's last word clearly is, as in `energy_kwh` or `powerDrawWatt`."""
     *before, last = words_of(name) or [""]
-    divides = (
-        _NOT_A_UNIT_AFTER.intersection(before)
-        or name.casefold().endswith(f"/{last}")
-        and last in ("w", "j", "wh", "kwh")
+    divides = _NOT_A_UNIT_AFTER.intersection(before) or (
+        name.casefold().endswith(f"/{last}") and last in ("w", "j", "wh", "kwh")
     )
     if divides or (last == "w" and _WRITES.intersection(before)):
         return None
