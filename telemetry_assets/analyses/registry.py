@@ -9,6 +9,7 @@ from telemetry_assets.schemas.table import Artifact, Table
 
 # Each exports `ANALYSIS`, and may read the tables of those before it.
 _MODULES = (
+    "incidents",
     "render",
     "energy",
     "drivers",

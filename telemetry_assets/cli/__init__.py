@@ -22,6 +22,7 @@ COMMANDS = {
     "sql": "Query the tables of all experiments, read-only",
     "inspect": "Show how each file would be read, and print starter settings",
     "compare": "Say what changed between two experiments",
+    "explain": "Rank the entities by how much they changed at a given time",
     "pull": "Fetch a window from Prometheus and run it",
     "record": "Sample a command as it runs, then diagnose it",
     "simulate": "Write simulated telemetry with a planted truth",

@@ -21,7 +21,7 @@ from telemetry_assets.storage.home import Home
 RECORDED = ("workloads", "inference", "node-exporter")
 SIMULATED: dict[str, dict[str, object]] = {
     "render": {},
-    "energy": {},
+    "energy": {"incident": "leak"},
     "fleet": {},
     "hpc": {"hosts": 8, "ranks": 2, "threads": 7},
     "pods": {"steps": 120, "naming": "newer"},

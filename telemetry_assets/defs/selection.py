@@ -38,6 +38,7 @@ def assets_to_run(home: Home, name: str, read_source: bool) -> list[str]:
     if not stale and (
         not home.overview.exists()
         or (home.webhook and record.summary.get("warnings") and not record.notified)
+        or (home.webhook and record.has_untold_incidents)
     ):
         return ["report"]
     return stale

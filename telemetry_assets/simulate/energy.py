@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ PACKAGE_IDLE_WATTS, WATTS_PER_CPU_PERCENT = 40.0, 1.5
 DRAM_IDLE_WATTS, WATTS_PER_MEMORY_PERCENT = 8.0, 0.2
 BOARD_WATTS, WATTS_PER_DISK_PERCENT = 55.0, 0.25
 _NOISE_WATTS = 1.5
+_HOG_PERCENT, _LEAK_PERCENT = 50, 30
 _JOB_MINUTES, _PAUSE_MINUTES = (35, 70), (20, 40)
 
 Floats = NDArray[np.float64]
@@ -58,11 +59,15 @@ class Job(NamedTuple):
 
 @dataclass
 class Truth:
-    """`joules` is by domain. `regimes` has each host's (start, stop, label), in seconds since 1970."""
+    """`joules` is by domain. `regimes` has each host's (start, stop, label), in seconds since 1970.
+
+    `incident` is the host that has the planted fault, and when that begins.
+    """
 
     joules: dict[str, float] = field(default_factory=dict)
     job_joules: dict[str, float] = field(default_factory=dict)
     regimes: dict[str, list[tuple[int, int, str]]] = field(default_factory=dict)
+    incident: tuple[str, int] | None = None
 
 
 def write(
@@ -73,6 +78,10 @@ def write(
     hours: Annotated[float, "Length of the recording."] = 8.0,
     step: Annotated[int, "Seconds between scrapes, 1 to 300."] = 30,
     power_law: Annotated[bool, "Let power follow the load; without it, power is noise."] = True,
+    incident: Annotated[
+        Literal["none", "hog", "leak"],
+        "Plant a stray process on the last host, which takes CPU or leaks memory.",
+    ] = "none",
 ) -> Truth:
     """A cluster with RAPL and IPMI meters, a planted power law, five kinds of regime and Slurm jobs."""
     if hosts < 1 or seed < 0 or not 1 <= step <= 300 or not 2 * step <= hours * 3600 < 1e9:
@@ -91,6 +100,8 @@ def write(
         for job in own:
             labels[job.first : job.last] = job.regime
         load = _load(random, labels)
+        if incident != "none" and host == names[-1]:
+            truth.incident = host, int(times[_plant(incident, load, labels)])
         watts = _power(random, load if power_law else np.tile(np.array(IDLE)[:, None], len(labels)))
         series += _scrapes(random, host, times, load, watts)
         for domain, power in watts.items():
@@ -134,6 +145,19 @@ def _load(random: np.random.Generator, labels: NDArray[np.object_]) -> Floats:
     spread = np.array(Load(cpu=0.05, memory=0.01, disk=0.05, network=0.05))[:, None]
     load = levels * (1 + spread * random.standard_normal(levels.shape))
     return load.clip(0, np.array(Load(100, 100, 100, np.inf))[:, None])
+
+
+def _plant(incident: str, load: Floats, labels: NDArray[np.object_]) -> int:
+    """Add a stray process from the middle of the last pause that begins by half-time. Return its first interval."""
+    cuts = [0, *(np.flatnonzero(labels[1:] != labels[:-1]) + 1), len(labels)]
+    first = [(a + b) // 2 for a, b in pairwise(cuts) if labels[a] == "idle" and a <= len(labels) / 2][-1]
+    cpu, memory, *_ = load
+    if incident == "hog":
+        cpu[first : first + len(labels) // 8] += _HOG_PERCENT
+    else:
+        memory[first:] += np.linspace(0, _LEAK_PERCENT, len(labels) - first)
+    load[:2] = load[:2].clip(max=100)
+    return int(first)
 
 
 def _power(random: np.random.Generator, load: Floats) -> dict[str, Floats]:

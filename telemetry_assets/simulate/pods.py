@@ -14,7 +14,7 @@ from telemetry_assets.simulate.traces import Naming, write_trace
 
 CORES, STEP_SECONDS = 16, 5.0
 IDLE_WATTS, BUSY_WATTS, GPU_BYTES = 27.0, 68.0, 16 * 2**30
-STRAGGLER_SLOWDOWN = 1.6
+STRAGGLER_SLOWDOWN, SPELL_SLOWDOWN = 1.6, 3.0
 _GPU = {
     "gpu": "0",
     "UUID": "GPU-51a7ed00-0000-4000-8000-000000000001",
@@ -54,6 +54,7 @@ class Truth:
     straggler: str | None = None
     dead_pod: str | None = None
     blind_timer: str | None = None
+    slow_spell: str | None = None
 
 
 class _Cycle(NamedTuple):
@@ -106,6 +107,8 @@ def _trial(
         * random.lognormal(0, 0.015, (replicas, 1))
         / [[STRAGGLER_SLOWDOWN if pod == truth.straggler else 1] for pod in pods]
     )
+    if truth.slow_spell in pods:
+        speed[pods.index(truth.slow_spell), steps // 3 : 2 * steps // 3] /= SPELL_SLOWDOWN
     speed = np.where(alive, speed, np.nan)
     speed *= noise(0.015, 1) * random.lognormal(0, _TRIAL_SD) / mean(speed, axis=0)
     rates = speed / cycle.seconds
@@ -165,6 +168,7 @@ def write(
     ] = "older",
     faults: Annotated[bool, "Plant a straggling pod, and a timer that misses the wait for the GPU."] = True,
     dead_pod: Annotated[bool, "Let one pod die in mid-trial."] = False,
+    slow_spell: Annotated[bool, "Make one pod three times slower for the middle third of its trial."] = False,
 ) -> Truth:
     """Three inference workloads at several replica counts: 60 pods on one node with one GPU.
 
@@ -183,6 +187,7 @@ def write(
         straggler="speech-r5-3" if faults else None,
         dead_pod="vision-r6-4" if dead_pod else None,
         blind_timer="text" if faults else None,
+        slow_spell="text-r6-2" if slow_spell else None,
     )
     random = np.random.default_rng(seed)
     trials = [(workload, replicas) for workload, model in MODELS.items() for replicas in model.counts]

@@ -38,6 +38,15 @@ class Provenance(msgspec.Struct, frozen=True):
     size: int | None = None
 
 
+class ToldIncident(msgspec.Struct, frozen=True):
+    """An entity of an incident that the webhook was told of."""
+
+    entity: str
+    metric: str
+    start: datetime
+    stop: datetime
+
+
 class Record(msgspec.Struct):
     """An experiment's `state.json`.
 
@@ -54,6 +63,8 @@ class Record(msgspec.Struct):
     touched: int | None = None
     errors: dict[str, str] = {}
     notified: str | None = None
+    told_incidents: list[ToldIncident] = []
+    has_untold_incidents: bool = False
     updated: str | None = None
     own_settings: dict[str, Any] = {}
     summary: dict[str, Any] = {}

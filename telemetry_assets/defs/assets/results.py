@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import dagster as dg
+import polars as pl
 
+from telemetry_assets.analyses.incidents.tables import INCIDENTS
 from telemetry_assets.analyses.registry import RESULTS
 from telemetry_assets.defs import alerts, metadata
 from telemetry_assets.defs.assets.declaration import asset_options
@@ -19,6 +21,7 @@ from telemetry_assets.defs.io_manager import REPORT, WAREHOUSE, load
 from telemetry_assets.defs.partitions import EXPERIMENTS
 from telemetry_assets.defs.resources import ExperimentResource
 from telemetry_assets.report import publish, summary
+from telemetry_assets.report.overview import entity_facts
 from telemetry_assets.report.server import url_of
 from telemetry_assets.schemas import tables
 from telemetry_assets.schemas.table import Artifact, Table
@@ -80,20 +83,27 @@ def _summary_table(step: Step) -> Iterator[Any]:
     yield from step.outputs(metadata.headline_metadata(rows) if name == "measures" else {})
 
 
+def _incidents(run: ExperimentRun) -> pl.DataFrame:
+    """For the overview and the webhook. The report depends on this table through the analysis' result."""
+    return run.home.warehouse.scan(INCIDENTS.name, run.name).collect()
+
+
 def _report(step: Step) -> Iterator[Any]:
     run, experiment = step.run, step.experiment
     with records.editing(run.home, run.name) as record:
         record.errors.pop(step.name, None)
     status = freshness.status(run.home, run.name, own_run=True, ignoring=[REPORT])
     results = summary.analysis_results(experiment, record.errors)
+    incidents = _incidents(run) if any(a.name == "incidents" and r.ran for a, r in results) else INCIDENTS.empty()
     step.draft([(REPORT, publish.report_html(experiment, results, status.banner))])
     yield from step.outputs(metadata.report_metadata(experiment, url_of(run.home, run.name)))
     with records.editing(run.home, run.name) as record:
-        record.summary = publish.key_facts(experiment, results)
+        record.summary = publish.key_facts(experiment, results) | entity_facts(experiment, incidents)
     run.has_reported = True
     if status.state == "complete":
         failed = experiment.table("checks").filter(passed=False).select("name", "detail")
         alerts.notify(run.home, run.name, "checks_failed", dict(failed.iter_rows()))
+        alerts.notify_of_incidents(run.home, run.name, incidents)
 
 
 summary_assets = [

@@ -1,0 +1,165 @@
+"""Sudden departures from a series' own recent level that are much larger than its usual ones."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from telemetry_assets.analyses.incidents.arrays import Array, in_blocks, level, median, runs
+from telemetry_assets.analyses.incidents.expected import Explained
+from telemetry_assets.analyses.incidents.panel import MIN_CELLS, Alarm, Matrix, Panel, Pattern
+from telemetry_assets.analyses.incidents.roles import FULL
+from telemetry_assets.signals.traces import SECOND
+
+# The recent level is the median of this many cells. A stretch is as long, or a twelfth of a short run.
+RECENT_CELLS = 24
+# A departure is compared with others that were held for as many cells, so a plateau stands out among spikes.
+HELD_CELLS = (1, 3, 9)
+# What happens in this many stretches of the run, and in this share of them, is usual for the series.
+USUAL_STRETCHES, USUAL_SHARE = 5, 0.05
+# An alarm needs this many times the usual departure. Beyond the maximum, size is no further evidence.
+MIN_RATIO, MAX_RATIO = 1.5, 32
+SPIKE_CELLS = 3
+# A shorter blip is the rhythm of a program, such as the pause between two batches.
+MIN_SECONDS = 10
+_HOP = 4
+# The usual departure is at least this share of the highest reading, or any flicker of a still series would count.
+_MIN_USUAL = 0.02
+
+
+def _recent_level(values: Matrix) -> Matrix:
+    """The median of the cells before each. The first ones, which have too few, share the first median."""
+    medians = median(sliding_window_view(values, RECENT_CELLS, axis=1)[:, ::_HOP])
+    return medians[:, ((np.arange(values.shape[1]) - RECENT_CELLS) // _HOP).clip(0)]
+
+
+def _held(departure: Matrix, cells: int) -> Matrix:
+    """The least of each cell and the next ones."""
+    held = departure.copy()
+    for ahead in range(1, cells):
+        np.minimum(held[:, :-ahead], departure[:, ahead:], out=held[:, :-ahead])
+    held[:, held.shape[1] - cells + 1 :] = 0
+    return held
+
+
+def _usual(peaks: Matrix) -> Array:
+    """Per row, the peak that enough of its stretches reach. Counting stretches keeps a long fault out of it."""
+    stretches = np.count_nonzero(peaks == peaks, axis=1)
+    rank = np.minimum(np.maximum(USUAL_STRETCHES, USUAL_SHARE * stretches), (stretches + 1) // 2).astype(int)
+    return np.take_along_axis(np.sort(peaks), (stretches - rank).clip(0)[:, None], 1)[:, 0].clip(0)
+
+
+def _extent(away: Array, at: int) -> tuple[int, int]:
+    """Around a cell, how long a series stays nearer to its new level than to its old one, but for brief returns."""
+    starts, stops = runs(away)
+    index = int(np.searchsorted(starts, at, "right")) - 1
+    first, last = int(starts[index]), int(stops[index])
+    for start, stop in zip(starts[index + 1 :].tolist(), stops[index + 1 :].tolist(), strict=True):
+        if start - last > min(RECENT_CELLS // 4, last - first):
+            break
+        last = stop
+    return first, last
+
+
+def _pattern(panel: Panel, row: int, first: int, last: int, observed: float, expected: float) -> Pattern:
+    if last - first <= SPIKE_CELLS and last < panel.cells:
+        return "spike"
+    limit = panel.series[row].limit
+    full = limit and observed >= FULL * limit > expected
+    return "saturation" if full else "level_shift"
+
+
+def _alarms(
+    panel: Panel, explained: Explained, row: int, sign: int, ratio: Array, recent: Array, usual: float
+) -> Iterator[Alarm]:
+    rest, values, role = explained.rest[row], panel.values[row], panel.series[row].role
+    host, basis = panel.series[row].host, explained.basis[row]
+    taken = np.zeros(panel.cells, bool)
+    born = int(panel.lifetimes[0][row])
+    candidates = zip(*runs(ratio >= MIN_RATIO), strict=True)
+    for start, stop in sorted(candidates, key=lambda run: -ratio[run[0] : run[1]].max()):
+        if taken[start:stop].any():
+            continue
+        peak = int(start + ratio[start:stop].argmax())
+        before = float(recent[start])
+        departure = sign * (rest - before)
+        height = min(level(departure[start : max(stop, start + 1)]), float(departure[peak]))
+        if not (height > 0 and departure[peak] > 0):
+            continue
+        away = (departure > height / 2) & ~taken
+        if basis == "jobs":
+            # A job can hide the moment of return, as by filling the CPU, but the series is back once the job ends.
+            away &= ~(sign * (values - values[peak]) < -departure[peak] / 2)
+        first, last = _extent(away, peak)
+        last = max(last, int(stop))
+        next_job = next((edge - 1 for edge in panel.job_edges(host) if edge - 1 > first), last)
+        observed = level(values[first : min(last, next_job)])
+        change = level(departure[first:last])
+        expected = observed - sign * change
+        # A series that starts at another level is warming up, and one that comes back to its level has recovered.
+        if first <= born + 1 or not panel.present[row, first - 2 : first].any():
+            continue
+        typical = level(rest[born:first]) if first - born > RECENT_CELLS else before
+        if sign * (before - typical) < -change / 2:
+            continue
+        if not change > max(role.min_change, role.min_share * abs(expected)):
+            continue
+        if (last - first) * panel.step < MIN_SECONDS * SECOND:
+            continue
+        taken[first:last] = True
+        yield Alarm(
+            panel,
+            row,
+            first,
+            last,
+            _pattern(panel, row, first, last, observed, expected),
+            observed,
+            expected,
+            float(np.log2(min(ratio[peak], MAX_RATIO))),
+            usual,
+            basis,
+            None if basis == "past" else explained.course[row],
+        )
+
+
+def _departures(panel: Panel, explained: Explained) -> Iterator[Alarm]:
+    stretch = min(RECENT_CELLS, panel.cells // 12)
+    enough = panel.present.sum(axis=1) >= MIN_CELLS
+    for sign in (1, -1):
+        wanted = [series.role.part != "follower" and series.role.bad != -sign for series in panel.series]
+        rows = np.flatnonzero(enough & wanted)
+        if not len(rows):
+            continue
+        rest = explained.rest[rows]
+        recent = _recent_level(rest)
+        departure = sign * (rest - recent)
+        absent = np.where(panel.present[rows], np.float32(0), np.float32(np.nan))
+        held = [_held(departure, cells) + absent for cells in HELD_CELLS]
+        peaks = [np.fmax.reduce(in_blocks(each, stretch), axis=2) for each in held]
+        noise = median(peaks[0]) / 2
+        least = np.array([panel.series[row].role.min_change for row in rows], np.float32) / 4
+        floor = np.fmax(
+            np.fmax(noise, least),
+            _MIN_USUAL * np.abs(panel.values[rows]).max(axis=1, initial=1e-30, where=panel.present[rows]),
+        )
+        usual = [np.fmax(_usual(each), floor) for each in peaks]
+        ratio = np.fmax.reduce([each / its[:, None] for each, its in zip(held, usual, strict=True)])
+        for index in np.flatnonzero((ratio >= MIN_RATIO).any(axis=1)):
+            yield from _alarms(
+                panel, explained, int(rows[index]), sign, ratio[index], recent[index], float(usual[0][index])
+            )
+
+
+def jumps(panel: Panel, explained: Explained) -> Iterator[Alarm]:
+    latest: dict[int, Alarm] = {}
+    for alarm in sorted(_departures(panel, explained), key=lambda each: each.first):
+        before = latest.get(alarm.row)
+        # The end of one departure looks like the start of an opposite one.
+        if not (
+            before
+            and before.change * alarm.change < 0
+            and abs(alarm.first - before.last) <= RECENT_CELLS // 4
+            and before.pattern != "spike"
+        ):
+            latest[alarm.row] = alarm
+            yield alarm
