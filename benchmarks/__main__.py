@@ -13,7 +13,17 @@ import psutil
 
 from benchmarks.harness import BenchmarkError
 
-NAMES = ("render", "prometheus", "startup", "fleet", "sensor", "record", "repeats", "false_alarms", "incidents")
+NAMES = (
+    "render",
+    "prometheus",
+    "startup",
+    "fleet",
+    "sensor",
+    "record",
+    "repeats",
+    "false_alarms",
+    "incidents",
+)
 _HEADER = ("Work", "Ours", "Peer", "Result", "Target", "Met")
 
 

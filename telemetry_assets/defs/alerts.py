@@ -72,7 +72,9 @@ def _in_words(origin: Mapping[str, Any]) -> str:
     observed, expected = (words.amount(origin[key], origin["unit"]) for key in ("observed", "expected"))
     size = "" if origin["observed"] is None else f", {observed} where {expected} was expected"
     pattern = origin["pattern"].replace("_", " ")
-    return f"{origin['entity']}, {origin['metric']}: {pattern} from {origin['start']:%Y-%m-%d %H:%M} UTC{size}."
+    return (
+        f"{origin['entity']}, {origin['metric']}: {pattern} from {origin['start']:%Y-%m-%d %H:%M} UTC{size}."
+    )
 
 
 def notify_of_incidents(home: Home, name: str, incidents: pl.DataFrame) -> None:

@@ -60,7 +60,9 @@ def entity_facts(experiment: Experiment, incidents: pl.DataFrame) -> dict[str, A
     trends = experiment.table("findings").filter(code=WORSENING)
     # A leak or an outlier reaches back into the windows before, and would grow for that reason alone.
     start = pl.max_horizontal("start", pl.lit(experiment.table("trials")["start"].min(), UTC_TIME))
-    seconds = incidents.filter(rank=1).group_by("entity").agg((pl.col("stop") - start).dt.total_seconds().sum())
+    seconds = (
+        incidents.filter(rank=1).group_by("entity").agg((pl.col("stop") - start).dt.total_seconds().sum())
+    )
     return {
         "worsening": dict(trends.select("subject", "message").iter_rows()),
         "incident_seconds": dict(seconds.top_k(_MAX_ENTITIES, by="stop").iter_rows()),

@@ -4,7 +4,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from telemetry_assets.defs import alerts
+from telemetry_assets.storage import records
 from telemetry_assets_tests import support
+from telemetry_assets_tests.analyses.incidents.test_incidents import write_hosts
 from telemetry_assets_tests.samples import meter, write
 
 
@@ -53,3 +56,19 @@ def test_a_failed_run_is_told_once(tmp_path, call, webhook):
     assert [call("run", broken)[0] for _ in range(2)] == [1, 1]
     assert [message["event"] for message in webhook.received] == ["run_failed"]
     assert "timed out" in webhook.received[0]["text"]
+
+
+@pytest.mark.slow
+def test_an_incident_is_told_once_and_a_later_one_too(tmp_path, home, call, webhook):
+    def told():
+        messages = [message for message in webhook.received if message["event"] == "incident"]
+        return [[(each["entity"], each["start"][11:16]) for each in m["incidents"]] for m in messages]
+
+    hogs = [*range(100, 130), *range(260, 290)]
+    call("run", write_hosts(tmp_path / "site", 120, hog=hogs))
+    assert told() == [[("h2", "01:40")]]
+    longer = support.analyse(write_hosts(tmp_path / "site", 320, hog=hogs), "incidents", home=home)
+    for webhook.working in (False, True, True):
+        alerts.notify_of_incidents(home, "site", longer.table("incidents"))
+        assert records.read(home, "site").has_untold_incidents != webhook.working
+    assert told() == [[("h2", "01:40")], [("h2", "04:20")]]

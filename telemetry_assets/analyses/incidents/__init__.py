@@ -8,7 +8,6 @@ from itertools import groupby
 
 import polars as pl
 
-from telemetry_assets import words
 from telemetry_assets.analyses.incidents.findings import conclude
 from telemetry_assets.analyses.incidents.jumps import HELD_CELLS
 from telemetry_assets.analyses.incidents.loading import judged_series, panels
@@ -18,6 +17,7 @@ from telemetry_assets.analyses.incidents.section import section
 from telemetry_assets.analyses.incidents.tables import INCIDENTS, Incidents, frames
 from telemetry_assets.analyses.incidents.windows import BORROWED, borrows, earlier_windows, worsening
 from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError
+from telemetry_assets.signals.clocks import clocks_differ, needs_zone
 from telemetry_assets.storage.experiment import Experiment
 
 _NEEDS = f"Needs a history of at least {MIN_CELLS} readings of a host, GPU, pod or service"
@@ -57,12 +57,12 @@ def compute(experiment: Experiment) -> Incidents:
             f"{_NEEDS}{f'; the longest series has {longest}' if longest < MIN_CELLS else ', spread over the trial'}."
         )
     short = series.height - judged
-    limits = (
-        f"{words.count(short, 'series', 'series')} of {series.height:,} had too short a history to judge."
-    )
+    limits = [f"{short:,} of {series.height:,} series had too short a history to judge."] if short else []
+    if clocks_differ(experiment.find(), experiment.scan("spans").select("trial", "clock").unique().collect()):
+        limits.append(needs_zone("any comparison of the two kinds"))
     found.sort(key=lambda incident: incident.lead.start)
     trends = worsening(experiment, earlier) if earlier else pl.DataFrame({"entity": []})
-    return Incidents(found, judged, topics, step, len(earlier), trends, limits if short else None)
+    return Incidents(found, judged, topics, step, len(earlier), trends, " ".join(limits) or None)
 
 
 ANALYSIS = Analysis(

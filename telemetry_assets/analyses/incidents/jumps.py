@@ -99,6 +99,10 @@ def _alarms(
         # A series that starts at another level is warming up, and one that comes back to its level has recovered.
         if first <= born + 1 or not panel.present[row, first - 2 : first].any():
             continue
+        # A slow wave or a ramp also leaves the recent level behind, but makes no step.
+        step = level(departure[first + 1 : first + 4]) - level(departure[max(0, first - 4) : first - 1])
+        if last - first >= HELD_CELLS[-1] and step < max(height / 2, change / 3):
+            continue
         typical = level(rest[born:first]) if first - born > RECENT_CELLS else before
         if sign * (before - typical) < -change / 2:
             continue

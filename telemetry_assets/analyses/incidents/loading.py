@@ -19,7 +19,7 @@ from telemetry_assets.analyses.incidents.roles import (
 from telemetry_assets.analyses.shared.cells import MIN_GRID_CELLS, cell_traces, grid_step
 from telemetry_assets.catalogue.identity import UNKNOWN, role
 from telemetry_assets.catalogue.metric import folded
-from telemetry_assets.signals.clocks import on_one_clock
+from telemetry_assets.signals.clocks import CLOCK, on_one_clock
 from telemetry_assets.signals.traces import SECOND
 from telemetry_assets.storage.experiment import Experiment, in_batches
 
@@ -82,8 +82,10 @@ def _described(experiment: Experiment, series: pl.DataFrame) -> list[Series]:
     return described
 
 
-def _jobs(experiment: Experiment, trial: str) -> tuple[Job, ...]:
-    spans = experiment.scan("spans").filter(pl.col("start").is_not_null(), trial=trial, kind="job")
+def _jobs(experiment: Experiment, trial: str, clock: str) -> tuple[Job, ...]:
+    spans = experiment.scan("spans").filter(
+        pl.col("start").is_not_null(), CLOCK.eq(clock), trial=trial, kind="job"
+    )
     jobs = spans.group_by("job", _START, _STOP.fill_null(2**62), maintain_order=True).agg("host").collect()
     return tuple(Job(name, frozenset(hosts), start, stop) for name, start, stop, hosts in jobs.iter_rows())
 
@@ -135,7 +137,7 @@ def panels(
     every = judged_series(experiment)
     pasts = [(window, window.series) for window in earlier]
     for (trial,), series in every.partition_by("trial", as_dict=True).items():
-        own, stop = series.select(_START.min(), _STOP.max()).row(0)
+        own, stop, clock = series.select(_START.min(), _STOP.max(), CLOCK.first()).row(0)
         # The oldest windows are given up before the step is.
         fitting = max(1, MAX_CELLS * grid_step(experiment) // (series.height * max(1, stop - own)) - 1)
         past = [(window, rows.filter(trial=trial)) for window, rows in pasts[-fitting:]]
@@ -157,7 +159,7 @@ def panels(
             jobs = [
                 job
                 for window in (*(window for window, _ in past), experiment)
-                for job in _jobs(window, trial)
+                for job in _jobs(window, trial, clock)
             ]
             replicas = experiment.table("trials").filter(trial=trial)["replicas"].max()
             yield Panel(

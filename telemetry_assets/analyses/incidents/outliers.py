@@ -78,6 +78,7 @@ def _hot(panel: Panel, rows: Rows) -> Iterator[Alarm]:
     course = usual[bins].astype(np.float32)
     above = np.where(known, heat - course, np.nan)
     gaps = median(above)
+    gaps -= level(gaps)
     for member in np.flatnonzero(gaps >= MIN_DEGREES):
         cells = np.flatnonzero(np.isfinite(above[member]))
         if len(cells) >= MIN_CELLS and _stands_out(gaps, member):

@@ -34,7 +34,7 @@ def stops(panel: Panel) -> Iterator[Alarm]:
     reporting = panel.present.any(axis=0)
     for (kind, _, _), rows in _units(panel).items():
         alive = panel.present[rows].any(axis=0)
-        if alive.all():
+        if alive.all() or not alive.any():
             continue
         row = min(rows, key=lambda each: panel.series[each].role.part != "resource")
         silent = ~alive

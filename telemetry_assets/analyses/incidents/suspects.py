@@ -62,7 +62,10 @@ def _changes(panel: Panel, start: int, stop: int) -> Iterator[Suspect]:
         bad * change < 0, _HARMLESS, 1
     )
     earliest = max(0, first - PAST_CELLS)
-    away = np.sign(change)[:, None] * (panel.values[:, earliest:last] - expected[:, None]) >= np.abs(change)[:, None] / 2
+    away = (
+        np.sign(change)[:, None] * (panel.values[:, earliest:last] - expected[:, None])
+        >= np.abs(change)[:, None] / 2
+    )
     for row in np.flatnonzero(np.isfinite(size)):
         starts, stops = runs(away[row])
         moved = earliest + int(starts[stops > first - earliest][0]) if change[row] else first
@@ -70,7 +73,9 @@ def _changes(panel: Panel, start: int, stop: int) -> Iterator[Suspect]:
         timing = _OLD if moved < first - MIN_PAST_CELLS else _LATE ** min(max(moved - first, 0), 3)
         series = panel.series[row]
         score = float(size[row]) * SUSPICION[series.role.part] * timing
-        yield Suspect(series, panel.trial, float(observed[row]), float(expected[row]), panel.time(moved), score)
+        yield Suspect(
+            series, panel.trial, float(observed[row]), float(expected[row]), panel.time(moved), score
+        )
     before = panel.present[:, max(0, first - MIN_PAST_CELLS) : first]
     if np.isfinite(during).any() and during.shape[1] > 2:
         silent = (before.sum(axis=1) > MIN_PAST_CELLS / 2) & ~np.isfinite(during[:, 1:]).any(axis=1)

@@ -28,7 +28,11 @@ def family(name: str) -> str | None:
 def preceding(name: str, names: Callable[[], list[str]]) -> list[str]:
     """The latest experiments that are named like this one but for an earlier date, oldest first."""
     own = family(name)
-    return sorted(other for other in names() if other < name and family(other) == own)[-MAX_WINDOWS:] if own else []
+    return (
+        sorted(other for other in names() if other < name and family(other) == own)[-MAX_WINDOWS:]
+        if own
+        else []
+    )
 
 
 def borrows(name: str, _settings: Settings, names: Callable[[], list[str]]) -> Iterator[tuple[str, str]]:

@@ -94,7 +94,9 @@ def _report(step: Step) -> Iterator[Any]:
         record.errors.pop(step.name, None)
     status = freshness.status(run.home, run.name, own_run=True, ignoring=[REPORT])
     results = summary.analysis_results(experiment, record.errors)
-    incidents = _incidents(run) if any(a.name == "incidents" and r.ran for a, r in results) else INCIDENTS.empty()
+    incidents = (
+        _incidents(run) if any(a.name == "incidents" and r.ran for a, r in results) else INCIDENTS.empty()
+    )
     step.draft([(REPORT, publish.report_html(experiment, results, status.banner))])
     yield from step.outputs(metadata.report_metadata(experiment, url_of(run.home, run.name)))
     with records.editing(run.home, run.name) as record:
