@@ -4,6 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
+from telemetry_assets.ingest.job_records import build_jobs, in_batches, job_spans
+from telemetry_assets.schemas.jobs import UNTIL
 from pathlib import Path
 from typing import NamedTuple
 
@@ -204,7 +207,8 @@ def input_tables(
         raise BlockedError(quality.READABLE.failed(f"{lost[0]}: {COPIED} The stored results stand.", lost))
     ledger.reject(found.gather("rejects"), pl.repeat(True, pl.len()), pl.col("reason"))
     events = found.gather("events")
-    spans, unpaired = build_spans(events, found.gather("jobs"), ledger, settings)
+    spans, unpaired = build_spans(events, ledger, settings)
+    jobs = build_jobs(found.gather("jobs"), ledger, settings)
     records = pl.concat([build_records(found.gather("records"), ledger), unpaired], how="diagonal")
     readings, assumed = with_hosts(list(found.readings()), list(found.numbers), settings)
     scrapes = ScrapeBuilder(readings, ledger, settings, scratch)
@@ -215,11 +219,12 @@ def input_tables(
     series, files, rejects, notes = scrapes.series, found.table(), found.rejects(), found.notes()
     if assumed:
         notes["assumptions"] = [*assumed, *notes.get("assumptions", ())]
-    extents = pl.concat(
-        frame.select("trial", "start", "stop") for frame in (series.filter(~pl.col("ambient")), spans)
-    )
+    timed = (series.filter(~pl.col("ambient")), spans, jobs.records.select("trial", "start", stop=UNTIL))
+    extents = pl.concat(frame.select("trial", "start", "stop") for frame in timed)
     trials = trial_table(found.trial_labels(), extents, settings)
-    yield from {"raw_series": series, "spans": spans, "records": records}.items()
+    yield "spans", chain([spans], job_spans(jobs)) if jobs.stays.height else spans
+    yield "job_records", in_batches(jobs.records)
+    yield from {"raw_series": series, "records": records}.items()
     yield from {"trials": trials, "files": files, "rejects": rejects}.items()
     result.checks = input_checks(files, rejects, series, events.height, notes, settings)
     result.notes, result.scrape_times = notes | input_notes(rejects), dict(found.timing.known)

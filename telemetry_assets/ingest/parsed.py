@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
+from telemetry_assets.schemas.jobs import JOB_RECORDS
 from telemetry_assets.schemas.table import UTC_TIME
 
 _TEXT, _INTEGER = pl.String(), pl.Int64()
@@ -18,14 +19,10 @@ SAMPLES = pl.Schema({"series": pl.UInt32(), "time": UTC_TIME, "value": pl.Float6
 EVENTS = pl.Schema(
     {"time": UTC_TIME, **dict.fromkeys(("host", "job", "task", "name", "edge"), _TEXT), "line": _INTEGER}
 )
-# A job on several hosts has one row per host.
+# `steps` counts the rows that were folded into this one. A `step` is one whose job was not above it.
 JOBS = pl.Schema(
-    {
-        **dict.fromkeys(("job", "name", "host"), _TEXT),
-        **dict.fromkeys(("start", "stop"), UTC_TIME),
-        "labels": _TEXT,
-        "line": _INTEGER,
-    }
+    {name: kind for name, kind in JOB_RECORDS.schema.items() if name not in ("trial", "clock")}
+    | {"step": pl.Boolean(), "steps": pl.UInt32(), "line": _INTEGER}
 )
 RECORDS = pl.Schema({"kind": _TEXT, "name": _TEXT, "fields": _TEXT, "line": _INTEGER})
 REJECTS = pl.Schema({"line": _INTEGER, "reason": _TEXT})

@@ -1,4 +1,4 @@
-"""Spans from START/STOP events and from job tables."""
+"""Spans from START/STOP events."""
 
 import polars as pl
 
@@ -84,47 +84,20 @@ def _phases(events: pl.DataFrame, ledger: Ledger, settings: Settings) -> pl.Data
     )
 
 
-def _jobs(jobs: pl.DataFrame, ledger: Ledger, settings: Settings) -> pl.DataFrame:
-    jobs = _on_kept_hosts(jobs, ledger, settings)
-    jobs = ledger.reject(
-        jobs, pl.col("start").is_null() | pl.col("stop").is_null(), "the job lacks a start or a stop"
-    )
-    jobs = ledger.reject(jobs, pl.col("stop") < pl.col("start"), "the job stops before it starts")
-    jobs = ledger.drop(
-        "duplicates", jobs, ~pl.struct("trial", "job", "host", "start", "stop").is_first_distinct()
-    )
-    jobs = ledger.drop("filtered", jobs, outside_window("start", "stop", settings))
-    ledger.count("stored", jobs)
-    return jobs.with_columns(task=pl.col("job")).select(
-        *_WORK, "start", "stop", "clock", kind=pl.lit("job"), labels="labels"
-    )
-
-
 def _unpaired(events: pl.DataFrame) -> pl.DataFrame:
     fields = pl.struct("host", "task", "edge", time=pl.col("time").dt.to_string(EVENT_TIME))
     lone = events.filter(~pl.col("paired")).sort(*_WORK, "time", "edge")
     return lone.select("trial", kind=pl.lit(UNPAIRED), name="name", fields=fields.struct.json_encode())
 
 
-def build_spans(
-    events: pl.DataFrame, jobs: pl.DataFrame, ledger: Ledger, settings: Settings
-) -> tuple[pl.DataFrame, pl.DataFrame]:
+def build_spans(events: pl.DataFrame, ledger: Ledger, settings: Settings) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The spans, and as records the events without a partner, which still show that a host was at work."""
-    unpaired = pl.DataFrame()
-    if events.height:
-        events = _paired(events, ledger, settings)
-        unpaired = _unpaired(events)
-    found = [
-        build(rows, ledger, settings) for build, rows in ((_phases, events), (_jobs, jobs)) if rows.height
-    ]
-    if not found:
-        return SPANS.empty(), unpaired
+    if events.is_empty():
+        return SPANS.empty(), pl.DataFrame()
+    events = _paired(events, ledger, settings)
     seconds = (pl.col("stop") - pl.col("start")).dt.total_microseconds() / 1e6
-    return (
-        pl.concat(found)
-        .with_columns(seconds=seconds)
-        .sort("start", "trial", "host", "job", "task", "name", "stop")
-    ), unpaired
+    spans = _phases(events, ledger, settings).with_columns(seconds=seconds)
+    return spans.sort("start", "trial", "host", "job", "task", "name", "stop"), _unpaired(events)
 
 
 def build_records(records: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:

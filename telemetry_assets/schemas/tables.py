@@ -1,5 +1,6 @@
 """The tables that every experiment has. An analysis declares its own beside its code."""
 
+from telemetry_assets.schemas.jobs import JOB_RECORDS
 from telemetry_assets.schemas.table import (
     ENTITY,
     HOST,
@@ -301,7 +302,7 @@ MEASURES = Table(
     ),
 )
 
-INPUT_TABLES = (RAW_SCRAPES, RAW_SERIES, SPANS, RECORDS, TRIALS, FILES, REJECTS)
+INPUT_TABLES = (RAW_SCRAPES, RAW_SERIES, SPANS, JOB_RECORDS, RECORDS, TRIALS, FILES, REJECTS)
 SIGNAL_TABLES = (SIGNALS, SIGNAL_SERIES, ENTITIES)
 SUMMARY_TABLES = (FINDINGS, COVERAGE, MEASURES, CHECKS)
 

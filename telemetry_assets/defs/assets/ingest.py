@@ -19,6 +19,7 @@ from telemetry_assets.ingest.assembly import Earlier, input_tables
 from telemetry_assets.ingest.cache import parse_files
 from telemetry_assets.schemas import quality, tables
 from telemetry_assets.schemas.checks import BlockedError, DataResult
+from telemetry_assets.schemas.jobs import JOB_RECORDS
 from telemetry_assets.schemas.table import SchemaError
 from telemetry_assets.settings.views import READING
 from telemetry_assets.storage import files, inputs, records
@@ -97,7 +98,12 @@ def _carry_over(step: Step) -> DataResult:
             "Give them to `telemetry run`."
         )
     step.source = (record.assets["raw_scrapes"].source if "raw_scrapes" in record.assets else None) or ""
-    stored = {name: load(run.home, name, run.name) for name in names}
+    # Earlier releases kept jobs only as spans.
+    older = not run.home.warehouse.path(JOB_RECORDS.name, run.name).exists()
+    stored = {
+        name: JOB_RECORDS.empty() if older and name == JOB_RECORDS.name else load(run.home, name, run.name)
+        for name in names
+    }
     result = _stored_result(run)
     step.draft(
         [

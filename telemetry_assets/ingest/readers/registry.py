@@ -33,7 +33,7 @@ from telemetry_assets.storage.extensions import ARCHIVE_EXTENSION
 # Each exports `READERS`. Text readers are asked before table readers, in this order. The last takes any table.
 _MODULES = (
     "profiled",
-    *("zerosum", "pod_traces", "transposed_tables", "job_tables", "kubectl", "prometheus_json"),
+    *("zerosum", "pod_traces", "transposed_tables", "jobs", "kubectl", "prometheus_json"),
     *("otlp", "scaphandre", "influx"),
     *("prometheus_text", "terascope", "events", "nvidia_smi", "grafana", "tables"),
 )
