@@ -12,6 +12,7 @@ _MODULES = (
     "incidents",
     "render",
     "energy",
+    "jobs",
     "drivers",
     "regimes",
     "efficiency",

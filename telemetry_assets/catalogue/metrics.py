@@ -5,11 +5,11 @@ A module lists its `METRICS`. In `FEEDS` it may add its format's names to anothe
 
 from dataclasses import replace
 
-from telemetry_assets.catalogue import amd, gpu, node, pods, power, queues, serving, threads
+from telemetry_assets.catalogue import amd, gpu, jobs, node, pods, power, queues, serving, threads
 from telemetry_assets.catalogue.metric import Metric
 from telemetry_assets.catalogue.profiled import profiled_sources
 
-_MODULES = (threads, node, gpu, amd, pods, serving, queues, power)
+_MODULES = (threads, node, gpu, amd, pods, serving, queues, power, jobs)
 
 
 def _with_feeds(metric: Metric) -> Metric:

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from telemetry_assets.ingest.job_records import build_jobs, in_batches, job_spans
-from telemetry_assets.schemas.jobs import UNTIL
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +14,7 @@ from telemetry_assets import words
 from telemetry_assets.ingest.cache import Piece
 from telemetry_assets.ingest.checks import input_checks, input_notes
 from telemetry_assets.ingest.file_hosts import with_hosts
+from telemetry_assets.ingest.job_records import build_jobs, in_batches, job_spans
 from telemetry_assets.ingest.ledger import FATES, Ledger
 from telemetry_assets.ingest.limits import refuse_large_grid
 from telemetry_assets.ingest.parsed import FRAMES, NO_ZONE, Parsed
@@ -25,6 +24,7 @@ from telemetry_assets.ingest.spans import build_records, build_spans
 from telemetry_assets.ingest.trials import trial_table, trials_of
 from telemetry_assets.schemas import quality, tables
 from telemetry_assets.schemas.checks import BlockedError, DataResult
+from telemetry_assets.schemas.jobs import UNTIL
 from telemetry_assets.schemas.table import UTC_TIME
 from telemetry_assets.settings import Settings
 from telemetry_assets.signals.clocks import UNZONED, ZONED

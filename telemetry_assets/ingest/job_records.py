@@ -47,7 +47,9 @@ def _hosts(node_lists: pl.Series, settings: Settings) -> pl.DataFrame:
     """For each distinct list: the number of its nodes, and those of them that the filter keeps."""
     lists = node_lists.drop_nulls().unique()
     plain = lists.str.contains(_ONE_HOST)
-    several = pl.Series("host", [",".join(_expanded(each) or ()) or None for each in lists.filter(~plain)], pl.String)
+    several = pl.Series(
+        "host", [",".join(_expanded(each) or ()) or None for each in lists.filter(~plain)], pl.String
+    )
     hosts = pl.DataFrame(
         {
             "node_list": pl.concat([lists.filter(plain), lists.filter(~plain)]),
@@ -55,7 +57,9 @@ def _hosts(node_lists: pl.Series, settings: Settings) -> pl.DataFrame:
         }
     ).with_columns(listed=pl.col("host").list.len())
     if patterns := settings.filter.hosts:
-        wanted = [host for host in hosts["host"].explode().drop_nulls().unique() if host_wanted(host, patterns)]
+        wanted = [
+            host for host in hosts["host"].explode().drop_nulls().unique() if host_wanted(host, patterns)
+        ]
         hosts = hosts.with_columns(pl.col("host").list.filter(pl.element().is_in(wanted)))
     return hosts
 
@@ -112,7 +116,9 @@ def build_jobs(rows: pl.DataFrame, ledger: Ledger, settings: Settings) -> Jobs:
         rows = ledger.drop("filtered", rows, pl.col("node_list").is_in(elsewhere.implode()))
     if settings.filter.start or settings.filter.end:
         life = rows.select(first=pl.coalesce("start", "submit"), last=pl.coalesce(UNTIL, "submit"))
-        rows = ledger.drop("filtered", rows, pl.lit(life.select(outside_window("first", "last", settings)).to_series()))
+        rows = ledger.drop(
+            "filtered", rows, pl.lit(life.select(outside_window("first", "last", settings)).to_series())
+        )
     if rows["nodes"].has_nulls() and hosts.height:
         listed = pl.col("node_list").replace_strict(hosts["node_list"], hosts["listed"], default=None)
         rows = rows.with_columns(pl.col("nodes").fill_null(listed))
@@ -131,7 +137,9 @@ def _labels() -> pl.Expr:
     amounts["reported_joules"] = pl.col("reported_joules")
     facts |= {name: pl.when(amount > 0).then(amount).cast(pl.String) for name, amount in amounts.items()}
     pairs = (
-        pl.when(fact.is_not_null()).then(pl.struct(fact.alias(name)).struct.json_encode().str.strip_chars("{}"))
+        pl.when(fact.is_not_null()).then(
+            pl.struct(fact.alias(name)).struct.json_encode().str.strip_chars("{}")
+        )
         for name, fact in sorted(facts.items())
     )
     return pl.format("{{{}}}", pl.concat_str(pairs, separator=",", ignore_nulls=True))

@@ -90,7 +90,9 @@ def _unpaired(events: pl.DataFrame) -> pl.DataFrame:
     return lone.select("trial", kind=pl.lit(UNPAIRED), name="name", fields=fields.struct.json_encode())
 
 
-def build_spans(events: pl.DataFrame, ledger: Ledger, settings: Settings) -> tuple[pl.DataFrame, pl.DataFrame]:
+def build_spans(
+    events: pl.DataFrame, ledger: Ledger, settings: Settings
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The spans, and as records the events without a partner, which still show that a host was at work."""
     if events.is_empty():
         return SPANS.empty(), pl.DataFrame()

@@ -9,6 +9,7 @@ from telemetry_assets.settings.base import ANY_CASE, Names, Seconds, Section
 from telemetry_assets.settings.energy import EnergySettings
 from telemetry_assets.settings.fleet import FleetSettings
 from telemetry_assets.settings.input import InputSettings
+from telemetry_assets.settings.jobs import BillingSettings, JobSettings
 from telemetry_assets.settings.pods import PodSettings
 from telemetry_assets.settings.profiles import Profile
 from telemetry_assets.settings.render import RenderSettings
@@ -58,6 +59,8 @@ class Settings(InputSettings):
     grid: Grid = Grid()
     filter: Filter = Filter()
     energy: EnergySettings = EnergySettings()
+    jobs: JobSettings = JobSettings()
+    billing: BillingSettings = BillingSettings()
     render: RenderSettings = RenderSettings()
     zerosum: ZeroSumSettings = ZeroSumSettings()
     classifier: ClassifierSettings = ClassifierSettings()

@@ -43,6 +43,11 @@ class EnergySettings(Section):
     price_per_kwh: float | None = Field(
         None, ge=0, description="The price of a kWh, wherever no price series applies."
     )
+    pue: float = Field(
+        1.0,
+        ge=1,
+        description="The site's power usage effectiveness, by which `telemetry usage` multiplies energy.",
+    )
     currency: str = Field("", description="The currency of prices, for the report.")
     shift_window: Seconds = Field(
         86_400.0, description="How much earlier or later a job could start, in the search for greener hours."

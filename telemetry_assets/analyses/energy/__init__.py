@@ -37,7 +37,7 @@ ANALYSIS = Analysis(
         *("energy.carbon_grams_per_kwh", "energy.shift_window", "energy.price_per_kwh", "energy.currency"),
         *("filter.start", "filter.end", "timezone"),
     ),
-    tables=(tables.TOTALS, tables.RECONCILIATION, tables.JOBS, tables.PODS),
+    tables=(tables.TOTALS, tables.RECONCILIATION, tables.JOBS, tables.JOB_PARTS, tables.PODS),
     checks=(tables.BALANCE, tables.METERS, tables.COVERAGE),
     compute=compute,
     frames=tables.frames,

@@ -1,95 +1,91 @@
 """Energy per job: at each moment, a machine's counted meters are divided among the jobs then running on it."""
 
-from collections.abc import Mapping
 from datetime import timedelta
 
 import polars as pl
 
+from telemetry_assets.analyses.energy.claims import Flows, divide
 from telemetry_assets.analyses.energy.meters import MACHINE
-from telemetry_assets.analyses.energy.tables import JOBS, JOULES_PER_KWH
+from telemetry_assets.analyses.energy.tables import JOB_PARTS, JOBS, JOULES_PER_KWH
 from telemetry_assets.analyses.energy.tariffs import Tariff, when_priced, with_greenest_start
+from telemetry_assets.analyses.shared.holding import known_sum
 from telemetry_assets.analyses.shared.integrate import integrate_over
 from telemetry_assets.analyses.shared.machines import by_machine
-from telemetry_assets.signals.clocks import seconds_between
+from telemetry_assets.analyses.shared.months import cut_at_months
+from telemetry_assets.analyses.shared.stays import card_claims, holds, job_stays
+from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.signals.clocks import CLOCK, seconds_between
 from telemetry_assets.storage.experiment import Experiment
 
 MATCHING_JOBS = (
     "Check that the job table and the meters share their host names (`energy.same_host`), their time zone "
     "(`timezone`) and their trial (`trials`)."
 )
+_JOB = ("trial", "cluster", "job")
+_SECONDS = seconds_between(pl.col("start"), pl.col("stop"))
 
 
 def job_spans(experiment: Experiment) -> pl.DataFrame:
-    """One row per stay of a job on a machine, with the CPUs and GPUs that it holds there."""
-    spans = experiment.scan("spans").filter(pl.col("kind") == "job", pl.col("seconds") > 0).collect()
-    facts = {
-        name: pl.col("labels").str.json_path_match(f"$.{name}").cast(pl.Float64, strict=False)
-        for name in ("cpus", "gpus", "reported_joules")
-    }
-    stays = by_machine(experiment, spans).select(
-        *MACHINE, "job", "name", "start", "stop", "seconds", "clock", **facts
+    """One row per stay of a job on a machine in one month, with the CPUs, GPUs and metered `cards` that it holds."""
+    held, zone = holds(experiment), experiment.settings.timezone
+    stays = job_stays(experiment, held)
+    meters = by_machine(experiment, experiment.find("gpu_power_watts", kind="gpu"))
+    meters = meters.group_by(*MACHINE, "entity").agg(pl.min("series"), CLOCK.first()).sort("series")
+    claims = card_claims(stays, meters.select(*MACHINE, "entity"), held)
+    cards = (
+        stays.select("stay", *MACHINE, CLOCK)
+        .join(meters, on=(*MACHINE, "clock"))
+        .join(claims, on=("stay", "entity"), how="left")
+        .with_columns(pl.col("weight").fill_null(0))
+        .group_by("stay")
+        .agg(
+            pl.col("named").any(), cards=pl.struct("entity", "series", "weight"), unheld=pl.min("weight") < 1
+        )
     )
+    stays = stays.join(cards, on="stay", how="left").with_columns(
+        # Where no job states any GPU, the scheduler does not count them, and they go by CPUs.
+        gpus_known=((pl.col("gpus") > 0) | pl.col("named")).any().over("trial"),
+        job_start="start",
+        zone=pl.lit(zone, pl.String),
+    )
+    stays = cut_at_months(stays.drop("stay"), zone).with_columns(seconds=_SECONDS)
     return stays.sort(*MACHINE, "start", "job", "stop").with_row_index("stay")
 
 
-def stay_energy(
-    stays: pl.DataFrame, counted: pl.DataFrame, flows: Mapping[str, pl.DataFrame]
-) -> pl.DataFrame:
-    """Each stay's part of every flow (joules, grams, cost), with the seconds for which each flow is known."""
-    cpus, gpus = pl.col("cpus"), pl.col("gpus")
-    by_cpus = pl.when((cpus.fill_null(0) > 0).all().over(MACHINE)).then(cpus).otherwise(1.0)
-    by_gpus = pl.when((gpus > 0).any().over(MACHINE)).then(gpus.fill_null(0)).otherwise(by_cpus)
-    weight = pl.when(pl.col("domain").is_in(("gpu", "accelerator"))).then("by_gpus").otherwise("by_cpus")
-    claims = (
-        stays.with_columns(by_cpus=by_cpus, by_gpus=by_gpus)
-        .join(counted.select(*MACHINE, "series", "domain"), on=MACHINE)
-        .select("stay", "series", "start", "stop", weight=weight)
+def stay_energy(stays: pl.DataFrame, counted: pl.DataFrame, flows: Flows) -> pl.DataFrame:
+    """Each stay's part of every flow (joules, grams, cost), and without a `stay`, each machine's whole by month."""
+    lives = counted.select(
+        *MACHINE, "series", start=pl.min("start").over(MACHINE), stop=pl.max("stop").over(MACHINE)
     )
-    slots = _slots(claims)
-    running = {"shared": (pl.col("claimants") > 1).cast(pl.Float64)}
+    months = cut_at_months(lives, stays["zone"][0])
     for name, stretches in flows.items():
-        inside = integrate_over(stretches, slots.select("series", "start", "stop"))
-        per_weight = inside["amount"].fill_null(0) / pl.col("weight")
-        running[name] = pl.when(pl.col("weight") > 0).then(per_weight).otherwise(0)
-        running[f"{name}_seconds"] = pl.lit(inside["covered_seconds"])
-    # A claim's sum over its slots is the difference of a running total, however many others overlap it.
-    before = slots.with_columns(**running).select(
-        "series", "start", *((pl.col(name).cum_sum() - pl.col(name)).over("series") for name in running)
-    )
-    at_start, at_stop = (
-        claims.select("series", start=edge).join(
-            before, on=("series", "start"), how="left", maintain_order="left"
+        inside = integrate_over(stretches, months.select("series", "start", "stop"))
+        months = months.with_columns(
+            inside["amount"].alias(name), inside["covered_seconds"].alias(f"{name}_seconds")
         )
-        for edge in ("start", "stop")
+    wholes = months.group_by(*MACHINE, "month", "start", "stop").agg(
+        pl.sum(*flows), *(pl.mean(f"{name}_seconds") for name in flows)
     )
-    during = at_stop.select(*running) - at_start.select(*running)
-    return (
-        claims.hstack(during)
-        .sort("stay", "series")
-        .group_by("stay", maintain_order=True)
-        .agg(
-            *((pl.col(name) * pl.col("weight")).sum() for name in flows),
-            *(pl.mean(f"{name}_seconds") for name in flows),
-            shared=pl.max("shared") > 0.5,
-        )
-    )
+    return pl.concat([divide(stays, counted, flows), wholes], how="diagonal")
 
 
-def _slots(claims: pl.DataFrame) -> pl.DataFrame:
-    """Each meter's time, cut wherever a claim begins or ends, with the weight and number of claims in force."""
-    changes = pl.concat(
-        claims.select("series", start=edge, weight=sign * pl.col("weight"), claimants=pl.lit(sign))
-        for edge, sign in (("start", 1), ("stop", -1))
+def _parts(stays: pl.DataFrame, wholes: pl.DataFrame, priced: list[str]) -> pl.DataFrame:
+    """`job_energy_parts`, from the stays with their energy and the machines' wholes."""
+    place, amounts = (*MACHINE, "month"), ("joules", *priced)
+    taken = stays.group_by(place).agg(pl.sum(*amounts))
+    rest = wholes.join(taken, on=place, how="left", suffix="_of_jobs").with_columns(
+        (pl.col(name) - pl.col(f"{name}_of_jobs").fill_null(0)).round(6) for name in amounts
     )
-    return (
-        changes.group_by("series", "start")
-        .agg(pl.sum("weight", "claimants"))
-        .sort("series", "start")
-        .with_columns(
-            pl.col("weight").cum_sum().over("series").round(9),
-            pl.col("claimants").cum_sum().over("series"),
-            stop=pl.col("start").shift(-1).over("series").fill_null(pl.col("start")),
-        )
+    metered = stays.join(wholes.select(*place, first="start", last="stop"), on=place).with_columns(
+        start=pl.max_horizontal("start", "first"), stop=pl.min_horizontal("stop", "last")
+    )
+    covered = pl.col("joules_seconds")
+    rows = pl.concat([JOB_PARTS.empty(), metered.drop("cards"), rest], how="diagonal_relaxed").filter(
+        covered > 0
+    )
+    known = (when_priced(pl.col(name), pl.col(f"{name}_seconds"), covered).alias(name) for name in priced)
+    return JOB_PARTS.conform(rows.with_columns(*known, covered_seconds=covered)).sort(
+        *MACHINE, "start", "job"
     )
 
 
@@ -100,19 +96,28 @@ def job_table(
     totals: pl.DataFrame,
     tariffs: list[Tariff],
 ) -> pl.DataFrame:
-    """`job_energy`, from every stay, the `stay_energy` of those on metered machines, and `energy_totals`."""
+    """`job_energy`, from every stay, the `stay_energy` of those on metered machines, and `energy_totals`.
+
+    Each row also has its rows of `job_energy_parts`, as `parts`.
+    """
     settings, priced = experiment.settings.energy, [tariff.column for tariff in tariffs]
     covered = pl.sum("joules_seconds")
     configured = pl.col("job").replace_strict(settings.reported_joules, default=None, return_dtype=pl.Float64)
+    wholes = energy.filter(pl.col("stay").is_null())
+    shares = energy.drop(*MACHINE, "month", "start", "stop")
+    stays = stays.join(shares, on="stay", how="left", maintain_order="left").with_columns(
+        pl.col("job").fill_null(UNKNOWN)
+    )
     jobs = (
-        stays.join(energy, on="stay", how="left", maintain_order="left")
-        .group_by("trial", "job", maintain_order=True)
+        stays.group_by(_JOB, maintain_order=True)
         .agg(
             pl.first("name"),
             pl.min("start"),
             pl.max("stop"),
-            pl.max("reported_joules"),
-            pl.col("shared").any(),
+            known_sum(pl.col("reported_joules").filter(pl.col("job_start").is_first_distinct())).alias(
+                "reported_joules"
+            ),
+            (pl.col("shared") | (pl.col("unheld") & pl.col("gpus_known"))).any(),
             *(when_priced(pl.sum(name), pl.sum(f"{name}_seconds"), covered).alias(name) for name in priced),
             hosts=pl.n_unique("host"),
             joules=pl.when(covered > 0).then(pl.sum("joules")),
@@ -133,19 +138,23 @@ def job_table(
         jobs.group_by("trial", maintain_order=True).agg(pl.sum(*amounts)), on="trial", suffix="_of_jobs"
     ).select("trial", *((pl.col(name) - pl.col(f"{name}_of_jobs")).round(6) + 0.0 for name in amounts))
     rows = pl.concat([JOBS.empty(), jobs, rest], how="diagonal_relaxed")
-    return JOBS.conform(rows.with_columns(kwh=pl.col("joules") / JOULES_PER_KWH))
+    parts = _parts(stays, wholes, priced).with_columns(parts=pl.struct(pl.all())).group_by(_JOB).agg("parts")
+    rows = JOBS.conform(rows.with_columns(kwh=pl.col("joules") / JOULES_PER_KWH))
+    return rows.join(parts, on=_JOB, how="left", nulls_equal=True, maintain_order="left")
 
 
 def without_energy(jobs: pl.DataFrame, trials: pl.Series) -> pl.DataFrame:
     """`job_energy`, with all that comes from the meters left empty in some trials."""
     metered = ("joules", "kwh", "coverage", "carbon_grams", "cost", "greenest_start", "carbon_saving_grams")
-    return jobs.with_columns(pl.when(~pl.col("trial").is_in(trials.implode())).then(name) for name in metered)
+    kept = ~pl.col("trial").is_in(trials.implode())
+    return jobs.with_columns(pl.when(kept).then(name) for name in (*metered, "parts"))
 
 
 def own_figures(jobs: pl.DataFrame) -> pl.DataFrame:
     """The jobs whose own figure can be compared: a scheduler's is for whole machines, however they were shared."""
     alone = jobs.filter(~pl.col("shared"), pl.col("reported_joules").is_not_null())
-    seconds = seconds_between(pl.col("start"), pl.col("stop"))
+    job = pl.concat_str("cluster", "job", separator="/", ignore_nulls=True)
+    job = pl.when(pl.len().over("trial", "job") > 1).then(job).otherwise("job")
     return alone.select(
-        "trial", "joules", "reported_joules", "coverage", subject="job " + pl.col("job"), seconds=seconds
+        "trial", "joules", "reported_joules", "coverage", subject="job " + job, seconds=_SECONDS
     )

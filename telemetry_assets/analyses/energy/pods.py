@@ -7,7 +7,9 @@ import polars as pl
 
 from telemetry_assets.analyses.energy.meters import MACHINE
 from telemetry_assets.analyses.energy.tables import JOULES_PER_KWH, PODS
+from telemetry_assets.analyses.energy.tariffs import find_tariffs, when_priced
 from telemetry_assets.analyses.shared.integrate import integrate_over, segments
+from telemetry_assets.catalogue.identity import ROLES
 from telemetry_assets.signals.traces import SECOND
 from telemetry_assets.storage.experiment import Experiment
 
@@ -22,6 +24,63 @@ def pod_energy(
     experiment: Experiment, meters: pl.DataFrame, stretches: pl.DataFrame, series: pl.DataFrame
 ) -> pl.DataFrame:
     """`pod_energy` for some machines. `meters` have joules, counted and pod_meter; `series` all their signals."""
+    rows, place = _shares(experiment, meters, stretches, series), (*MACHINE, "pod")
+    rows = rows.with_columns(kwh=pl.col("joules") / JOULES_PER_KWH, carbon_grams=None, cost=None)
+    for tariff in find_tariffs(experiment, meters)[0]:
+        if tariff.steps is None:
+            rows = rows.with_columns((pl.col("kwh") * tariff.factor).alias(tariff.column))
+            continue
+        # Grams and money are divided as joules are, so that a pod pays the rate of the hours in which it ran.
+        priced = tariff.applied(stretches)
+        sums = priced.group_by("series").agg(pl.sum("amount"), priced_seconds=pl.sum("seconds"))
+        amount = when_priced(pl.col("amount"), pl.col("priced_seconds"), pl.col("covered_seconds"))
+        own = meters.join(sums, on="series", how="left").with_columns(joules=amount)
+        whole = pl.col("joules").filter("counted").is_not_null().all().over(MACHINE)
+        amounts = _shares(experiment, own.filter(whole), priced, series)
+        amounts = amounts.select(*place, pl.col("joules").alias(tariff.column))
+        rows = rows.drop(tariff.column).join(amounts, on=place, how="left", nulls_equal=True)
+    return PODS.conform(_described(experiment, rows, meters, series))
+
+
+def _described(
+    experiment: Experiment, rows: pl.DataFrame, meters: pl.DataFrame, series: pl.DataFrame
+) -> pl.DataFrame:
+    """Add each pod's namespace, start and stop."""
+    labelled = experiment.table("entities").filter(kind="pod").select("trial", "entity", "labels")
+    stated = pl.coalesce(pl.col("labels").str.json_path_match(f"$.{name}") for name in ROLES["namespace"])
+    own = (
+        series.filter(kind="pod")
+        .join(labelled, on=("trial", "entity"))
+        .with_columns(pod="entity", namespace=stated)
+    )
+    pods = (
+        pl.concat([own, _holders(series)], how="diagonal")
+        .group_by(*MACHINE, "pod")
+        .agg(pl.min("namespace", "start"), pl.max("stop"))
+    )
+    machines = meters.filter("counted").group_by(MACHINE).agg(first=pl.min("start"), last=pl.max("stop"))
+    return (
+        rows.join(pods, on=(*MACHINE, "pod"), how="left")
+        .join(machines, on=MACHINE, how="left")
+        .with_columns(start=pl.max_horizontal("start", "first"), stop=pl.min_horizontal("stop", "last"))
+    )
+
+
+def _holders(series: pl.DataFrame) -> pl.DataFrame:
+    """The signals that say which pod holds a GPU, with that pod and its namespace."""
+    namespace, name = (pl.col("qualifiers").str.json_path_match(f"$.{key}") for key in ("namespace", "pod"))
+    scoped = pl.concat_str(namespace, name, separator="/", ignore_nulls=True)
+    plain = name.is_in(series.filter(pl.col("kind") == "pod")["entity"].implode()) | (
+        namespace.n_unique().over(name) == 1
+    )
+    return series.filter(pl.col("quantity") == "gpu_allocated", name.is_not_null()).with_columns(
+        pod=pl.when(plain).then(name).otherwise(scoped), namespace=namespace
+    )
+
+
+def _shares(
+    experiment: Experiment, meters: pl.DataFrame, stretches: pl.DataFrame, series: pl.DataFrame
+) -> pl.DataFrame:
     counted = meters.filter("counted", pl.col("joules").is_not_null())
     exported = meters.filter("pod_meter", pl.col("joules").is_not_null())
     claims = _claims(experiment, series, meters, exported).join(counted, on=MACHINE, how="semi")
@@ -41,27 +100,19 @@ def pod_energy(
         .join(pods.group_by(MACHINE).agg(taken=pl.sum("joules")), on=MACHINE, how="left")
         .select(*MACHINE, (pl.col("joules") - pl.col("taken").fill_null(0)).round(6) + 0.0)
     )
-    rows = pl.concat([pods, rest], how="diagonal")
-    return PODS.conform(rows.with_columns(kwh=pl.col("joules") / JOULES_PER_KWH))
+    return pl.concat([pods, rest], how="diagonal")
 
 
 def _claims(
     experiment: Experiment, series: pl.DataFrame, meters: pl.DataFrame, exported: pl.DataFrame
 ) -> pl.DataFrame:
     """The signals that measure a pod's use of a pool, with that pod, pool and basis."""
-    quantity, qualifiers = pl.col("quantity"), pl.col("qualifiers")
+    quantity = pl.col("quantity")
     cpu = series.filter(quantity == "pod_cpu_cores").with_columns(pod="entity", basis=pl.lit("cpu"))
     gpus = meters.filter(pl.col("kind") == "gpu").select(*MACHINE, pool="entity").unique()
     gpus = gpus.join(exported.filter(pl.col("domain").is_in(_HOLDS_GPUS)), on=MACHINE, how="anti")
 
-    namespace, name = qualifiers.str.json_path_match("$.namespace"), qualifiers.str.json_path_match("$.pod")
-    scoped = pl.concat_str(namespace, name, separator="/", ignore_nulls=True)
-    plain = name.is_in(series.filter(pl.col("kind") == "pod")["entity"].implode()) | (
-        namespace.n_unique().over(name) == 1
-    )
-    holders = series.filter(quantity == "gpu_allocated", name.is_not_null()).with_columns(
-        pod=pl.when(plain).then(name).otherwise(scoped), pool="entity", basis=pl.lit("gpu")
-    )
+    holders = _holders(series).with_columns(pool="entity", basis=pl.lit("gpu"))
     # Without allocations, only the replicas of one workload can be taken to share their machine's GPUs.
     replicated = experiment.table("trials").filter(pl.col("replicas").is_not_null())
     requests = series.filter(quantity == "pod_throughput_per_second").with_columns(

@@ -27,6 +27,8 @@ TOLERANCE = 0.02
 _KWH = number("kwh", "The same in kilowatt-hours.")
 _CARBON = number("carbon_grams", "Its CO₂e, where a factor or an intensity series covers all of it.")
 _COST = number("cost", "Its price, where a price or a price series covers all of it.")
+_CLUSTER = text("cluster", "The job's cluster, where the source names one.")
+_JOB = text("job", "The job; null for the energy that no job accounts for.")
 
 TOTALS = Table(
     "energy_totals",
@@ -87,7 +89,8 @@ JOBS = Table(
     "The counted energy by job. A trial's rows, the one without a job included, add up to its total.",
     (
         TRIAL,
-        text("job", "The job; null for the energy that no job accounts for."),
+        _CLUSTER,
+        _JOB,
         text("name", "Its name."),
         integer("hosts", "The machines that it ran on."),
         moment("start", "When it began."),
@@ -95,14 +98,32 @@ JOBS = Table(
         number("joules", "Its share of its machines' energy; null without a meter or a needed time zone."),
         _KWH,
         number("coverage", "The share of its machine-time that meters cover, 0 to 1."),
-        flag("shared", "Whether another job ran on one of its machines at the same time."),
+        flag("shared", "Whether one of its machines had another job, or a GPU that it did not hold."),
         number("reported_joules", "The scheduler's or the application's own figure."),
         _CARBON,
         _COST,
         moment("greenest_start", "The start within `energy.shift_window` with the lowest carbon intensity."),
         number("carbon_saving_grams", "What starting then would save."),
     ),
-    key=("trial", "job"),
+    key=("trial", "job", "cluster"),
+)
+
+JOB_PARTS = Table(
+    "job_energy_parts",
+    "`job_energy` by attempt, machine and calendar month, which `telemetry usage` adds up.",
+    (
+        TRIAL,
+        HOST,
+        _CLUSTER,
+        _JOB,
+        moment("job_start", "When the attempt began."),
+        moment("start", "The start of the part: of the attempt, the month or the meters, whichever is last."),
+        moment("stop", "Its end."),
+        number("covered_seconds", "The time in it that meters cover."),
+        number("joules", "The energy."),
+        _CARBON,
+        _COST,
+    ),
 )
 
 PODS = Table(
@@ -112,8 +133,13 @@ PODS = Table(
         TRIAL,
         HOST,
         text("pod", "The pod; null for the energy that no pod accounts for."),
+        text("namespace", "Its namespace, where its series name one."),
+        moment("start", "Its first reading, or the machine's."),
+        moment("stop", "The last."),
         number("joules", "Its share."),
         _KWH,
+        _CARBON,
+        _COST,
         text("basis", "`exporter`, or what divides the meters: `cpu`, `gpu` allocation or `requests`."),
     ),
     key=("trial", "host", "pod"),
@@ -142,7 +168,9 @@ COVERAGE = Check(
 
 
 def frames(balance: "Balance") -> Outputs:
+    parts = balance.jobs["parts"].explode().drop_nulls() if "parts" in balance.jobs else None
     return {
+        JOB_PARTS.name: JOB_PARTS.empty() if parts is None else parts.struct.unnest(),
         TOTALS.name: balance.totals,
         RECONCILIATION.name: balance.reconciliation,
         JOBS.name: balance.jobs,

@@ -70,7 +70,12 @@ def seconds(sheet: Sheet, name: str) -> pl.Series:
 def size(sheet: Sheet, name: str, bare: float | None) -> pl.Series:
     """Bytes. A number without a unit is in the header's unit, else in `bare`, else unknown."""
     factor = stated_factor(header(sheet, name), "B") or bare or float("nan")
-    return written(sheet, name).to_frame("cell").select(values.size(pl.col("cell"), factor).fill_nan(None)).to_series()
+    return (
+        written(sheet, name)
+        .to_frame("cell")
+        .select(values.size(pl.col("cell"), factor).fill_nan(None))
+        .to_series()
+    )
 
 
 def times(sheet: Sheet, name: str) -> pl.Series:

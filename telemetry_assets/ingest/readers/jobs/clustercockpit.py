@@ -21,7 +21,9 @@ from telemetry_assets.schemas.table import UTC_TIME, encode_labels
 from telemetry_assets.units import parse_unit
 
 _GIGA = 1e9
-_NO_START = "A job's data.json holds no times. Keep it in its folder of the archive, which is named for the start."
+_NO_START = (
+    "A job's data.json holds no times. Keep it in its folder of the archive, which is named for the start."
+)
 
 
 def _content(document: Document) -> Any:
@@ -88,13 +90,19 @@ def _read_data(document: Document) -> Iterator[Parsed]:
         for each in metric["series"]:
             labels = {"host": each["hostname"]}
             if scope != "node":
-                labels["gpu" if scope == "accelerator" else scope] = str(each.get("id", seen[each["hostname"]]))
+                labels["gpu" if scope == "accelerator" else scope] = str(
+                    each.get("id", seen[each["hostname"]])
+                )
                 seen[each["hostname"]] += 1
             readings = pl.Series(each["data"], dtype=pl.Float64, strict=False)
             times = (int(folder[1]) + np.arange(len(readings)) * metric["timestep"]) * 1_000_000
-            frame = pl.DataFrame({"series": len(series), "time": times, "value": readings, "line": len(series) + 1})
+            frame = pl.DataFrame(
+                {"series": len(series), "time": times, "value": readings, "line": len(series) + 1}
+            )
             samples.append(frame.drop_nulls("value").cast({"time": UTC_TIME}).cast(SAMPLES))
-            series.append((len(series), name, encode_labels(labels), unit if parse_unit(unit) else None, "gauge"))
+            series.append(
+                (len(series), name, encode_labels(labels), unit if parse_unit(unit) else None, "gauge")
+            )
     yield Parsed(series=pl.DataFrame(series, SERIES, orient="row"), samples=pl.concat(samples))
 
 
@@ -126,7 +134,9 @@ def _is_meta(document: Document) -> bool:
 
 
 def _is_data(document: Document) -> bool:
-    return _has_keys("(node|socket|memoryDomain|core|hwthread|accelerator)", "series", "hostname", "data")(document)
+    return _has_keys("(node|socket|memoryDomain|core|hwthread|accelerator)", "series", "hostname", "data")(
+        document
+    )
 
 
 READERS = (

@@ -74,7 +74,11 @@ _USES = (
     ("gpus", "AllocTRES", "GPU-hours and the memory held"),
     ("used_cpu_seconds", "TotalCPU, without --allocations,", "CPU efficiency"),
     ("used_memory_bytes", "TRESUsageInTot or MaxRSS, without --allocations,", "memory efficiency"),
-    ("gpu_percent", "AdminComment (with Jobstats) or TRESUsageInTot", "GPU efficiency, if the site records it"),
+    (
+        "gpu_percent",
+        "AdminComment (with Jobstats) or TRESUsageInTot",
+        "GPU efficiency, if the site records it",
+    ),
     ("time_limit_seconds", "Timelimit", "time limits that are too long"),
     ("node_list", "NodeList", "metered energy and suspect nodes"),
     ("reported_joules", "ConsumedEnergyRaw", "energy without meters, if the site records it"),

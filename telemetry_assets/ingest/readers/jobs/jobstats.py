@@ -70,9 +70,13 @@ def with_summaries(jobs: pl.DataFrame, comments: pl.Series) -> pl.DataFrame:
         seen["idle_nodes"],
         gpus=pl.when(pl.col("gpus") > 0).then("gpus").otherwise(pl.coalesce(seen["gpus"], "gpus")),
         gpu_percent=pl.coalesce(seen["gpu_percent"], "gpu_percent"),
-        used_cpu_seconds=pl.coalesce(pl.col("cpus") * pl.col("seconds") * seen["cpu_share"], "used_cpu_seconds"),
+        used_cpu_seconds=pl.coalesce(
+            pl.col("cpus") * pl.col("seconds") * seen["cpu_share"], "used_cpu_seconds"
+        ),
         memory_bytes=memory,
         used_memory_bytes=pl.coalesce(used_memory, "used_memory_bytes"),
         needed_memory_bytes=pl.coalesce(used_memory, "needed_memory_bytes"),
-        usage_source=pl.when(seen["cpu_share"].is_not_null()).then(pl.lit("jobstats")).otherwise("usage_source"),
+        usage_source=pl.when(seen["cpu_share"].is_not_null())
+        .then(pl.lit("jobstats"))
+        .otherwise("usage_source"),
     )

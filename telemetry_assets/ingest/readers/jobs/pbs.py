@@ -37,7 +37,9 @@ def _jobs(records: pl.DataFrame) -> pl.DataFrame:
     status, seconds = _number("Exit_status").cast(pl.Int64, strict=False), pl.col("seconds")
     slots, nodes = _number("total_execution_slots"), _number("Resource_List.nodect")
     resident, virtual = (values.positive(values.size(_field(f"resources_used.{k}"))) for k in ("mem", "vmem"))
-    asked, asked_virtual, per_task = (values.size(_field(f"Resource_List.{k}")) for k in ("mem", "vmem", "pmem"))
+    asked, asked_virtual, per_task = (
+        values.size(_field(f"Resource_List.{k}")) for k in ("mem", "vmem", "pmem")
+    )
     per_node_gpus = _field("Resource_List.nodes").str.extract(r"gpus=(\d+)").cast(pl.Float64, strict=False)
     rows = records.with_columns(
         seconds=(_time("end") - _time("start")).dt.total_seconds().cast(pl.Float64),
@@ -64,7 +66,9 @@ def _jobs(records: pl.DataFrame) -> pl.DataFrame:
         cluster=pl.col("id").str.extract(r"\.(.+)"),
         name=_field("jobname"),
         user=_field("user"),
-        account=pl.coalesce(_field("account"), _field("project").replace("_pbs_project_default", None), _field("group")),
+        account=pl.coalesce(
+            _field("account"), _field("project").replace("_pbs_project_default", None), _field("group")
+        ),
         partition=_field("queue"),
         state=state,
         scheduler=pl.lit("pbs"),
@@ -72,7 +76,11 @@ def _jobs(records: pl.DataFrame) -> pl.DataFrame:
         eligible=_time("etime"),
         start=_time("start"),
         stop=_time("end"),
-        node_list=_field("exec_host").str.replace_all(r"/[^+]*", "").str.split("+").list.unique(maintain_order=True).list.join(","),
+        node_list=_field("exec_host")
+        .str.replace_all(r"/[^+]*", "")
+        .str.split("+")
+        .list.unique(maintain_order=True)
+        .list.join(","),
         nodes=pl.coalesce(_number("unique_node_count"), nodes),
         gpus=pl.coalesce(_number("Resource_List.ngpus"), per_node_gpus * nodes, 0),
         memory_bytes=values.positive(pl.coalesce(asked_virtual, asked, per_task * pl.col("cpus"))),
@@ -86,7 +94,11 @@ def _jobs(records: pl.DataFrame) -> pl.DataFrame:
 
 def _read(document: Document) -> Iterator[Parsed]:
     for lines in numbered_lines(document):
-        if document.unterminated and lines.height and "resources_used.walltime=" not in lines["text"][-1][:-7]:
+        if (
+            document.unterminated
+            and lines.height
+            and "resources_used.walltime=" not in lines["text"][-1][:-7]
+        ):
             document.note("complete_input", CUT_OFF)
             lines = lines.head(-1)
         records = lines.select(pl.col("text").str.extract_groups(_RECORD).struct.unnest(), LINE)

@@ -84,10 +84,14 @@ def _read_fixed_width(document: Document) -> Iterator[Parsed]:
             *(_TEXT.str.slice(*place).str.strip_chars().alias(name) for name, place in columns.items()), LINE
         )
         cut = [name for name in columns if cells[name].str.ends_with("+").any()]
-        if lost := [name for name in cut if name not in ("JobName", "State") and not _only_steps(cells[name])]:
+        if lost := [
+            name for name in cut if name not in ("JobName", "State") and not _only_steps(cells[name])
+        ]:
             document.note("complete_input", _CUT_VALUES.format(", ".join(lost)))
         useless = [pl.col(name) for name in cut if re.fullmatch(_USELESS_IF_CUT, name)]
-        cells = cells.with_columns(pl.when(~cell.str.contains(r"^[^.]*\+$|=.*\+$")).then(cell) for cell in useless)
+        cells = cells.with_columns(
+            pl.when(~cell.str.contains(r"^[^.]*\+$|=.*\+$")).then(cell) for cell in useless
+        )
         yield read_sheet(sheet_of(document, list(columns), cells))
 
 

@@ -44,7 +44,11 @@ def row_usage(sheet: Sheet, marks: pl.DataFrame, sacct: bool) -> pl.DataFrame:
         tasks=cells.count(sheet, "n tasks"),
         nodes=cells.count(sheet, "nodes") if sacct else None,
     ).with_columns(total=values.size(values.resource(tres, "mem")))
-    largest = cells.size(sheet, "max_rss", 1.0 if sacct else None) if rows["total"].count() < rows["step"].sum() or not rows["step"].any() else None
+    largest = (
+        cells.size(sheet, "max_rss", 1.0 if sacct else None)
+        if rows["total"].count() < rows["step"].sum() or not rows["step"].any()
+        else None
+    )
     tasks = pl.when("single").then(1).otherwise(pl.col("tasks"))
     rows = rows.with_columns(
         memory=values.positive(pl.coalesce("total", tasks.fill_null(1) * pl.lit(largest))),
@@ -53,7 +57,9 @@ def row_usage(sheet: Sheet, marks: pl.DataFrame, sacct: bool) -> pl.DataFrame:
         cpu=pl.lit(None, pl.Float64),
     )
     if rows["tres"].str.contains("gres/gpuutil", literal=True).any():
-        rows = rows.with_columns(gpu_busy=values.resource(tres, "gres/gpuutil").cast(pl.Float64, strict=False))
+        rows = rows.with_columns(
+            gpu_busy=values.resource(tres, "gres/gpuutil").cast(pl.Float64, strict=False)
+        )
     if not cells.header(sheet, "cpu_seconds"):
         rows = rows.with_columns(cpu=values.duration(values.resource(tres, "cpu")))
     return rows.drop("tres", "total")

@@ -52,10 +52,17 @@ def _timing(sheet: Sheet) -> pl.DataFrame:
         | {"state": values.per_spelling(cells.label(sheet, "state"), values.state)}
     )
     length = pl.duration(milliseconds=seconds * 1000)
-    unreadable = pl.any_horizontal(pl.col(name).is_null() & cells.stated(sheet, name) for name in ("start", "stop"))
+    unreadable = pl.any_horizontal(
+        pl.col(name).is_null() & cells.stated(sheet, name) for name in ("start", "stop")
+    )
     has_start, has_stop = (cells.header(sheet, name) is not None for name in ("start", "stop"))
     never = (cells.written(sheet, "node_list") == "None assigned").fill_null(False)
-    never = never | ((state == "CANCELLED") & (start == stop)) | (state == "PENDING") | (start.is_null() & has_start)
+    never = (
+        never
+        | ((state == "CANCELLED") & (start == stop))
+        | (state == "PENDING")
+        | (start.is_null() & has_start)
+    )
     rows = rows.with_columns(
         unreadable=unreadable,
         never=never.fill_null(False),
@@ -82,7 +89,11 @@ def _limit(sheet: Sheet, rows: pl.DataFrame) -> pl.Expr:
     limit, seconds, column = pl.col("limit"), pl.col("seconds"), cells.header(sheet, "limit")
     if column is None:
         return pl.when((pl.col("walltime") - seconds).abs().median() > 2).then("walltime")
-    bare = column.key == "timelimit" and not column.unit and cells.written(sheet, "limit").str.contains(r"^\d+$").any()
+    bare = (
+        column.key == "timelimit"
+        and not column.unit
+        and cells.written(sheet, "limit").str.contains(r"^\d+$").any()
+    )
     overrun = rows.select((seconds > 1.5 * limit).mean()).item() or 0
     return limit * 60 if bare and overrun > _MAX_OVERRUN_SHARE else limit
 

@@ -8,7 +8,9 @@ from telemetry_assets.ingest.parsed import JOBS
 
 MIB = 2.0**20
 
-_DURATION = r"^(?:(?<days>\d+)(?:-|\+| days?,? ))?(?:(?<hours>\d+):)??(?:(?<minutes>\d+):)?(?<seconds>[\d.]+)$"
+_DURATION = (
+    r"^(?:(?<days>\d+)(?:-|\+| days?,? ))?(?:(?<hours>\d+):)??(?:(?<minutes>\d+):)?(?<seconds>[\d.]+)$"
+)
 _SIZE = r"^(?<number>[\d.]+) ?(?<prefix>[kKmMgGtTpP]?)i?[bB]?(?<per>[nc]?)$"
 # Old Slurm databases mark a request per CPU by setting this bit of the megabytes.
 _PER_CPU_FLAG = 2.0**31
@@ -92,7 +94,9 @@ def resource(tres: pl.Expr, name: str) -> pl.Expr:
 
 def gpus(tres: pl.Expr) -> pl.Expr:
     """`gres/gpu=2,gres/gpu:a100=2` is two cards. Typed entries count only where the plain one is absent."""
-    typed = tres.str.extract_all(r"gres/gpu:[^=,]+=\d+").list.eval(_number(pl.element().str.extract(r"=(\d+)")))
+    typed = tres.str.extract_all(r"gres/gpu:[^=,]+=\d+").list.eval(
+        _number(pl.element().str.extract(r"=(\d+)"))
+    )
     return pl.coalesce(_number(resource(tres, "gres/gpu")), typed.list.sum().abs())
 
 

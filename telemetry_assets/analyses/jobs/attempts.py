@@ -1,0 +1,115 @@
+"""The `jobs` table: each attempt with its hours, efficiencies and energy."""
+
+import polars as pl
+
+from telemetry_assets.analyses.jobs.series import ATTEMPT, jobs_of, with_series
+from telemetry_assets.analyses.jobs.tables import HOUR, JOULES_PER_KWH
+from telemetry_assets.analyses.shared.base import NotApplicableError
+from telemetry_assets.analyses.shared.stays import holds, job_stays, slots, sums_during
+from telemetry_assets.schemas.jobs import attempt_key, superseded
+from telemetry_assets.signals.clocks import seconds_between
+from telemetry_assets.storage.experiment import Experiment
+
+METERS, PARTIAL, SCHEDULER, ESTIMATE = "meters", "partial meters", "scheduler", "estimate"
+MIN_COVERAGE = 0.9
+
+_NEEDS = (
+    "It needs a table of jobs, such as sacct's or a PBS log, or the series of Jobstats or CEEMS. "
+    "`telemetry inspect` shows how each file is read."
+)
+
+
+def job_table(experiment: Experiment) -> pl.DataFrame:
+    jobs = experiment.scan("job_records").collect()
+    stays = None
+    if experiment.series.height or jobs.is_empty() or jobs["reported_joules"].count():
+        held = holds(experiment)
+        stays = job_stays(experiment, held)
+        if (unlisted := stays.filter(~pl.col("trial").is_in(jobs["trial"].unique().implode()))).height:
+            jobs = pl.concat([jobs, jobs_of(unlisted)], how="diagonal_relaxed")
+        if experiment.series.height and stays.height:
+            jobs = with_series(experiment, jobs, stays, held)
+    if jobs.is_empty():
+        raise NotApplicableError(_NEEDS)
+    jobs = _with_energy(experiment, _with_figures(jobs), stays)
+    if jobs["trial"].n_unique() > 1:
+        # Dumps that are kept in one folder per month overlap, as any others do.
+        jobs = jobs.filter(~superseded(jobs, attempt_key(jobs, "trial")))
+    return jobs
+
+
+def _percent(part: str, whole: str) -> pl.Expr:
+    return pl.when(pl.col(whole) > 0).then(100 * pl.col(part) / pl.col(whole))
+
+
+def _with_figures(jobs: pl.DataFrame) -> pl.DataFrame:
+    hours, wait = pl.col("seconds") / HOUR, seconds_between(pl.col("submit"), pl.col("start"))
+    ended = ~pl.col("state").is_in(("RUNNING", "PENDING", "SUSPENDED")).fill_null(False) & (hours > 0)
+    jobs = jobs.with_columns(
+        wait_seconds=pl.when(wait >= 0).then(wait),
+        cpu_hours=pl.col("cpus") * hours,
+        gpu_hours=pl.col("gpus") * hours,
+        used_cpu_hours=pl.col("used_cpu_seconds") / HOUR,
+        memory_percent=_percent("used_memory_bytes", "memory_bytes"),
+        time_limit_percent=pl.when(ended).then(_percent("seconds", "time_limit_seconds")),
+    ).drop("used_cpu_seconds")
+    absent = {"slowest_node": pl.String, "slowest_node_percent": pl.Float64}
+    return jobs.with_columns(
+        *(pl.lit(None, kind).alias(name) for name, kind in absent.items() if name not in jobs),
+        cpu_percent=_percent("used_cpu_hours", "cpu_hours"),
+    )
+
+
+def _per_attempt(jobs: pl.DataFrame, rows: pl.DataFrame, name: str) -> pl.Series:
+    if rows.is_empty():
+        return pl.repeat(None, jobs.height, dtype=pl.Float64, eager=True)
+    return jobs.select(ATTEMPT).join(rows, on=ATTEMPT, how="left", nulls_equal=True, maintain_order="left")[
+        name
+    ]
+
+
+def _own_shares(stays: pl.DataFrame) -> pl.DataFrame:
+    """A scheduler's energy is that of whole nodes, so jobs that share one each get their part by CPUs."""
+    claims = stays.select(
+        *ATTEMPT,
+        "stop",
+        "seconds",
+        series=pl.struct("trial", "cluster", "host").hash(),
+        weight=pl.col("cpus").fill_null(1),
+    )
+    weight, seconds = pl.col("weight"), seconds_between(pl.col("start"), pl.col("stop"))
+    per_weight = pl.when(weight > 0).then(seconds / weight).otherwise(0)
+    shares = sums_during(claims, slots(claims), per_weight=per_weight)
+    return shares.group_by(ATTEMPT).agg(
+        share=((pl.col("per_weight") * weight).sum() / pl.sum("seconds")).round(9)
+    )
+
+
+def _with_energy(experiment: Experiment, jobs: pl.DataFrame, stays: pl.DataFrame | None) -> pl.DataFrame:
+    settings = experiment.settings.jobs
+    metered = (
+        experiment.scan("job_energy_parts")
+        .drop_nulls("job")
+        .group_by("trial", "cluster", "job", start="job_start")
+        .agg(pl.sum("joules", "covered_seconds"))
+        .collect()
+    )
+    joules, covered = (pl.lit(_per_attempt(jobs, metered, name)) for name in ("joules", "covered_seconds"))
+    reported = pl.col("reported_joules")
+    if stays is not None and jobs["reported_joules"].count():
+        reported *= _per_attempt(jobs, _own_shares(stays), "share").fill_null(1)
+    watts = pl.col("cpus") * settings.watts_per_cpu + pl.col("gpus").fill_null(0) * settings.watts_per_gpu
+    watts = watts.fill_null(pl.when(pl.col("gpus") > 0).then(pl.col("gpus") * settings.watts_per_gpu))
+    whole = covered >= MIN_COVERAGE * pl.col("seconds") * pl.col("nodes").fill_null(1)
+    sources = {
+        METERS: pl.when(whole).then(joules),
+        SCHEDULER: reported,
+        PARTIAL: joules,
+        ESTIMATE: pl.when(pl.col("seconds") > 0).then(watts * pl.col("seconds")),
+    }
+    return jobs.with_columns(
+        kwh=pl.coalesce(sources.values()) / JOULES_PER_KWH,
+        energy_source=pl.coalesce(
+            pl.when(each.is_not_null()).then(pl.lit(name)) for name, each in sources.items()
+        ),
+    )
