@@ -18,6 +18,7 @@ NAMES = (
     "prometheus",
     "startup",
     "fleet",
+    "jobs",
     "sensor",
     "record",
     "repeats",

@@ -23,6 +23,8 @@ COMMANDS = {
     "inspect": "Show how each file would be read, and print starter settings",
     "compare": "Say what changed between two experiments",
     "explain": "Rank the entities by how much they changed at a given time",
+    "usage": "Add up hours, energy, carbon and cost by user, account, partition or namespace",
+    "job": "Show one batch job's use, wait, energy and advice",
     "pull": "Fetch a window from Prometheus and run it",
     "record": "Sample a command as it runs, then diagnose it",
     "simulate": "Write simulated telemetry with a planted truth",

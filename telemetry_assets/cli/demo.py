@@ -23,6 +23,7 @@ SIMULATED: dict[str, dict[str, object]] = {
     "render": {},
     "energy": {"incident": "leak"},
     "fleet": {},
+    "batch": {},
     "hpc": {"hosts": 8, "ranks": 2, "threads": 7},
     "pods": {"steps": 120, "naming": "newer"},
 }

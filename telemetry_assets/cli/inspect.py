@@ -31,6 +31,7 @@ from telemetry_assets.errors import UsageError, printable
 from telemetry_assets.ingest.files.ignored_files import Left
 from telemetry_assets.ingest.parsed import Parsed
 from telemetry_assets.ingest.readers import registry
+from telemetry_assets.ingest.readers.jobs.columns import SACCT_COMMAND, missing_fields
 from telemetry_assets.ingest.settings import settings_of
 from telemetry_assets.ingest.tabular.roles import Roles
 from telemetry_assets.settings import Settings
@@ -41,7 +42,7 @@ from telemetry_assets.words import count, listing
 
 _MAX_NAMES = 12
 _MAX_REASONS = 3
-_COUNTED = {"samples": "reading", "events": "event", "jobs": "job row", "records": "record"}
+_COUNTED = {"samples": "reading", "events": "event", "jobs": "job record", "records": "record"}
 # A setting that a message asks for, and its line in the starter. Only the user knows the value.
 _ASKED_FOR = {
     "timezone": 'timezone = "Europe/Berlin"  # The zone of times that state none.',
@@ -73,6 +74,7 @@ class _File:
     host: str | None = None
     profile: str | None = None
     left_out: list[str] = field(default_factory=list)
+    sacct_columns: set[str] = field(default_factory=set)
 
     def add(self, parsed: Parsed, settings: Settings) -> None:
         self.format, self.status = parsed.format, parsed.status
@@ -85,6 +87,8 @@ class _File:
             parsed.jobs["stop"],
         ):
             self.times += [time for time in (times.min(), times.max()) if isinstance(time, datetime)]
+        if "slurm" in parsed.jobs["scheduler"]:
+            self.sacct_columns |= {column.name for column in parsed.jobs if column.count()}
         reasons = parsed.rejects.group_by("reason", maintain_order=True).agg(pl.col("line").min(), pl.len())
         for reason, line, rows in reasons.iter_rows():
             self.rejects.setdefault(reason, [line, 0])[1] += rows
@@ -149,6 +153,8 @@ def _details(file: _File, max_names: int | None) -> Iterator[str]:
         yield f"{name}{f' [{unit}]' if unit else ''} -> {', '.join(sorted(metrics)) or 'its own name'}"
     if max_names and len(named) > max_names:
         yield f"and {len(named) - max_names:,} more names (--all lists them)"
+    if file.sacct_columns:
+        yield from missing_fields(file.sacct_columns)
     for reason, (line, rows) in list(file.rejects.items())[:_MAX_REASONS]:
         yield f"! {count(rows, 'reject')}, from line {line:,}: {reason}"
     yield from (f"! {message}" if file.status != "ignored" else message for message in file.messages)
@@ -243,6 +249,10 @@ def main(
             details = (f"like {shown[details]}",)
         for detail in details:
             print(wrapped(_one_line(detail), "#     ").replace("\n      ", "\n#       "))
+    if any(file.sacct_columns and any(missing_fields(file.sacct_columns)) for file in files):
+        print(
+            f'\n# For every field, export the jobs again, and set timezone = "UTC":\n# {SACCT_COMMAND} > sacct.txt'
+        )
     print("\n# A starter experiment.toml. Save it beside the files, or pass it with --config.")
     print(*_starter(files, settings), sep="\n")
     if not any(file.counts for file in files):

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from telemetry_assets.cli.options import HomeOption, Seed, require_empty
 from telemetry_assets.errors import printable
 
-SCENARIOS = ("render", "energy", "hpc", "pods", "fleet")
+SCENARIOS = ("render", "energy", "hpc", "pods", "fleet", "batch")
 _Folder = Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")]
 
 

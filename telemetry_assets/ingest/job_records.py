@@ -82,7 +82,7 @@ def _with_distant_steps(rows: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
         needed_memory_bytes=pl.when((found <= memory).fill_null(found.is_null())).then("needed_memory_bytes"),
     )
     folded = steps.filter(pl.col("row") != pl.col("owner"))["row"]
-    return ledger.drop("duplicates", rows, pl.col("row").is_in(folded.implode())).drop("row")
+    return ledger.drop("stored", rows, pl.col("row").is_in(folded.implode())).drop("row")
 
 
 def _merged(stays: pl.DataFrame) -> pl.DataFrame:
@@ -102,8 +102,8 @@ def _merged(stays: pl.DataFrame) -> pl.DataFrame:
 
 def build_jobs(rows: pl.DataFrame, ledger: Ledger, settings: Settings) -> Jobs:
     for file, steps in rows.group_by("file").agg(pl.sum("steps")).iter_rows():
-        for fate in ("records", "duplicates"):
-            ledger.counts[fate][file] += steps  # type: ignore[index]
+        for fate in ("records", "stored"):
+            ledger.counts[fate][file] += steps
     rows = _with_distant_steps(rows, ledger)
     rows = rows.with_columns(attempt_key(rows, "file"), part=pl.lit(None, pl.String))
     if rows["attempt"].n_unique() < rows.height:

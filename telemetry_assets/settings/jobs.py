@@ -11,7 +11,7 @@ _Amount = Annotated[float, Field(ge=0)]
 
 
 class JobSettings(Section):
-    min_length: Seconds = Field(1800.0, description="A shorter job is not judged on its efficiency.")
+    min_length: Seconds = Field(3600.0, description="A shorter job is not judged on its efficiency.")
     low_cpu_percent: _Percent = Field(60.0, description="A job under this CPU efficiency wastes CPUs.")
     low_gpu_percent: _Percent = Field(
         25.0, description="A job under this GPU utilization barely uses its GPUs."

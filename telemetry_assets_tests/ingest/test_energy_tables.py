@@ -52,16 +52,16 @@ def test_sacct_gives_a_span_a_job_and_node_and_accounts_for_steps_and_pending_jo
     ]
     labels = json.loads(spans["labels"][0])
     assert [float(labels[name]) for name in ("cpus", "gpus", "reported_joules")] == [8, 1, 1.5e6]
-    ((line, reason),) = result.table("rejects").select("line", "reason").rows()
-    assert line == 6 and "not started" in reason
+    assert result.table("job_records")["state"].to_list() == ["COMPLETED", "RUNNING", "PENDING"]
+    assert result.table("files").select("records", "stored").row(0) == (5, 5)
 
 
-def test_htcondor_slots_become_hosts_and_an_unfinished_job_is_rejected(tmp_path):
+def test_htcondor_slots_become_hosts_and_an_unfinished_job_has_no_span(tmp_path):
     result = load(tmp_path, CONDOR, "history.csv")
     assert result.table("spans").select("job", "host", "seconds").rows() == [
         ("512.0", "wn7.example.org", 3600)
     ]
-    assert "no end" in result.table("rejects")["reason"][0]
+    assert result.table("job_records").select("job", "state").row(1) == ("512.10", "RUNNING")
 
 
 def test_a_transposed_table_is_watt_hours_that_end_at_their_time_and_the_report_says_so(tmp_path):

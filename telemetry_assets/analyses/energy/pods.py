@@ -9,7 +9,7 @@ from telemetry_assets.analyses.energy.meters import MACHINE
 from telemetry_assets.analyses.energy.tables import JOULES_PER_KWH, PODS
 from telemetry_assets.analyses.energy.tariffs import find_tariffs, when_priced
 from telemetry_assets.analyses.shared.integrate import integrate_over, segments
-from telemetry_assets.catalogue.identity import ROLES
+from telemetry_assets.analyses.shared.namespaces import gpu_holders, pod_lives
 from telemetry_assets.signals.traces import SECOND
 from telemetry_assets.storage.experiment import Experiment
 
@@ -46,35 +46,12 @@ def _described(
     experiment: Experiment, rows: pl.DataFrame, meters: pl.DataFrame, series: pl.DataFrame
 ) -> pl.DataFrame:
     """Add each pod's namespace, start and stop."""
-    labelled = experiment.table("entities").filter(kind="pod").select("trial", "entity", "labels")
-    stated = pl.coalesce(pl.col("labels").str.json_path_match(f"$.{name}") for name in ROLES["namespace"])
-    own = (
-        series.filter(kind="pod")
-        .join(labelled, on=("trial", "entity"))
-        .with_columns(pod="entity", namespace=stated)
-    )
-    pods = (
-        pl.concat([own, _holders(series)], how="diagonal")
-        .group_by(*MACHINE, "pod")
-        .agg(pl.min("namespace", "start"), pl.max("stop"))
-    )
+    pods = pod_lives(experiment, series)
     machines = meters.filter("counted").group_by(MACHINE).agg(first=pl.min("start"), last=pl.max("stop"))
     return (
         rows.join(pods, on=(*MACHINE, "pod"), how="left")
         .join(machines, on=MACHINE, how="left")
         .with_columns(start=pl.max_horizontal("start", "first"), stop=pl.min_horizontal("stop", "last"))
-    )
-
-
-def _holders(series: pl.DataFrame) -> pl.DataFrame:
-    """The signals that say which pod holds a GPU, with that pod and its namespace."""
-    namespace, name = (pl.col("qualifiers").str.json_path_match(f"$.{key}") for key in ("namespace", "pod"))
-    scoped = pl.concat_str(namespace, name, separator="/", ignore_nulls=True)
-    plain = name.is_in(series.filter(pl.col("kind") == "pod")["entity"].implode()) | (
-        namespace.n_unique().over(name) == 1
-    )
-    return series.filter(pl.col("quantity") == "gpu_allocated", name.is_not_null()).with_columns(
-        pod=pl.when(plain).then(name).otherwise(scoped), namespace=namespace
     )
 
 
@@ -112,7 +89,7 @@ def _claims(
     gpus = meters.filter(pl.col("kind") == "gpu").select(*MACHINE, pool="entity").unique()
     gpus = gpus.join(exported.filter(pl.col("domain").is_in(_HOLDS_GPUS)), on=MACHINE, how="anti")
 
-    holders = _holders(series).with_columns(pool="entity", basis=pl.lit("gpu"))
+    holders = gpu_holders(series).with_columns(pool="entity", basis=pl.lit("gpu"))
     # Without allocations, only the replicas of one workload can be taken to share their machine's GPUs.
     replicated = experiment.table("trials").filter(pl.col("replicas").is_not_null())
     requests = series.filter(quantity == "pod_throughput_per_second").with_columns(

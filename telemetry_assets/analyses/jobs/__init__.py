@@ -26,7 +26,7 @@ def compute(experiment: Experiment) -> Batch:
         waste=waste_table(jobs, settings),
         waits=waits,
         partitions=partitions,
-        what_if=what_if(jobs, partitions, settings),
+        what_if=what_if(experiment, jobs, partitions),
         suspects=suspect_nodes(jobs, settings),
         roofs=roofs,
         settings=settings,

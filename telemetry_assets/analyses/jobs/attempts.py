@@ -6,12 +6,15 @@ from telemetry_assets.analyses.jobs.series import ATTEMPT, jobs_of, with_series
 from telemetry_assets.analyses.jobs.tables import HOUR, JOULES_PER_KWH
 from telemetry_assets.analyses.shared.base import NotApplicableError
 from telemetry_assets.analyses.shared.stays import holds, job_stays, slots, sums_during
+from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.schemas.jobs import attempt_key, superseded
 from telemetry_assets.signals.clocks import seconds_between
 from telemetry_assets.storage.experiment import Experiment
 
 METERS, PARTIAL, SCHEDULER, ESTIMATE = "meters", "partial meters", "scheduler", "estimate"
 MIN_COVERAGE = 0.9
+# What `job_energy` calls a job, which may have no id.
+METERED_AS = pl.coalesce("job", "name", pl.lit(UNKNOWN))
 
 _NEEDS = (
     "It needs a table of jobs, such as sacct's or a PBS log, or the series of Jobstats or CEEMS. "
@@ -60,12 +63,15 @@ def _with_figures(jobs: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _per_attempt(jobs: pl.DataFrame, rows: pl.DataFrame, name: str) -> pl.Series:
+def _per_attempt(jobs: pl.DataFrame, rows: pl.DataFrame, value: pl.Expr) -> pl.Expr:
     if rows.is_empty():
-        return pl.repeat(None, jobs.height, dtype=pl.Float64, eager=True)
-    return jobs.select(ATTEMPT).join(rows, on=ATTEMPT, how="left", nulls_equal=True, maintain_order="left")[
-        name
-    ]
+        return pl.lit(None, pl.Float64)
+    keys = jobs.select("trial", "cluster", "start", job=METERED_AS)
+    return pl.lit(
+        keys.join(rows, on=ATTEMPT, how="left", nulls_equal=True, maintain_order="left")
+        .select(value)
+        .to_series()
+    )
 
 
 def _own_shares(stays: pl.DataFrame) -> pl.DataFrame:
@@ -94,10 +100,14 @@ def _with_energy(experiment: Experiment, jobs: pl.DataFrame, stays: pl.DataFrame
         .agg(pl.sum("joules", "covered_seconds"))
         .collect()
     )
-    joules, covered = (pl.lit(_per_attempt(jobs, metered, name)) for name in ("joules", "covered_seconds"))
+    # Jobs without an id that share a name and a start were metered as one.
+    joules, covered = (
+        _per_attempt(jobs, metered, pl.col(name) / pl.len().over(ATTEMPT))
+        for name in ("joules", "covered_seconds")
+    )
     reported = pl.col("reported_joules")
     if stays is not None and jobs["reported_joules"].count():
-        reported *= _per_attempt(jobs, _own_shares(stays), "share").fill_null(1)
+        reported *= _per_attempt(jobs, _own_shares(stays), pl.col("share")).fill_null(1)
     watts = pl.col("cpus") * settings.watts_per_cpu + pl.col("gpus").fill_null(0) * settings.watts_per_gpu
     watts = watts.fill_null(pl.when(pl.col("gpus") > 0).then(pl.col("gpus") * settings.watts_per_gpu))
     whole = covered >= MIN_COVERAGE * pl.col("seconds") * pl.col("nodes").fill_null(1)

@@ -7,10 +7,10 @@ from typing import Any
 import polars as pl
 
 from telemetry_assets.analyses.jobs import roofline
-from telemetry_assets.analyses.jobs.rules import CPU_HOURS, GPU_HOURS, HELD, TIB_HOURS, Rule, rules
+from telemetry_assets.analyses.jobs.rules import CPU_HOURS, GPU_HOURS, HELD, RESERVED, TIB_HOURS, Rule, rules
 from telemetry_assets.analyses.jobs.totals import Batch, sums
 from telemetry_assets.analyses.jobs.waits import PLACE, wait_figures
-from telemetry_assets.analyses.jobs.what_if import MORE_NODES, REPLAYED, TRIMMED
+from telemetry_assets.analyses.jobs.what_if import REAL, REPLAYED
 from telemetry_assets.analyses.shared.base import Conclusions, Finding, Measure
 from telemetry_assets.words import count, duration, figure, listing, percent
 
@@ -20,7 +20,7 @@ _SLOW_NODE_PERCENT = 90
 # Failures that cost few hours still matter when they are this many.
 _MANY_FAILURES, _MANY_FAILURES_SHARE = 20, 0.05
 # These hold hardware that no one else may have wanted, so they rank below the hours that were surely lost.
-_ONLY_HELD = ("excess_memory", "long_time_limits")
+_ONLY_HELD = ("excess_memory", RESERVED)
 
 
 def place_name(row: Mapping[str, Any]) -> str:
@@ -42,29 +42,30 @@ def _waste(batch: Batch, rule: Rule) -> Finding | None:
     if (named := users.filter(notable)).is_empty():
         return None
     jobs, wasted, top = int(users["jobs"].sum()), float(users["hours"].sum()), named.row(0, named=True)
-    reserved = rule.code == "long_time_limits"
-    size = ""
+    reserved, size = rule.code == RESERVED, "."
     if reserved:
-        size = f", and so asked for {figure(wasted)} {rule.unit} that they did not need"
+        size = f", and so asked for {figure(wasted)} {rule.unit} that they did not need."
     elif wasted:
-        verb = "left unused" if rule.efficiency else "took"
-        size = f", which {verb} {figure(wasted)} {rule.unit}, {percent(wasted / held)} of all"
+        verb = "wasted" if rule.efficiency else "cost"
+        size = f". That {verb} {figure(wasted)} {rule.unit}, {percent(wasted / held)} of all."
     people = named.drop_nulls("user")
     shares = [
-        f"{user} ({count(number, 'job')}{f', {figure(own)}' if own else ''}{f' {rule.unit}' * bool(own and not place)})"
-        for place, (user, number, own) in enumerate(people.select("user", "jobs", "hours").iter_rows())
+        f"{user} ({count(number, 'job')}" + (f", {figure(own)} {rule.unit})" if own else ")")
+        for user, number, own in people.select("user", "jobs", "hours").iter_rows()
     ]
+    who = f" Largest first: {listing(shares)}." if shares else ""
+    if shares and users.height == 1:
+        who = f" {'All are' if jobs > 1 else 'It is'} {top['user']}'s."
     examples = named["example"].drop_nulls().head(3).to_list()
     whose = f" of {top['user']}" if top["user"] else ""
     length = f" of at least {duration(settings.min_length)}" if rule.efficiency else ""
-    did = rule.did if jobs > 1 else rule.did.replace("their", "its")
     return Finding(
         rule.code,
         "info" if rule.code in _ONLY_HELD else "warning",
         listing(people["user"].to_list()) or "jobs",
-        f"{count(jobs, 'job')} {did}{size}." + (f" Most of it: {listing(shares)}." if shares else ""),
+        rule.says(jobs, length) + size + who,
         f"Start with {'job ' + top['example'] if top['example'] else 'the largest job'}{whose}. {top['advice']}",
-        f"Jobs{length}, from {count(batch.jobs.height, 'record')}."
+        f"The records of {count(batch.jobs.height, 'job')}."
         + (f" Examples: {listing(examples)}." if examples else "")
         + " `job_waste` has each user's hours, worst job and advice.",
         cost=None if reserved else wasted or None,
@@ -98,9 +99,7 @@ def _suspects(batch: Batch) -> Finding | None:
 
 def _remedy(replays: pl.DataFrame) -> str:
     means = dict(replays.drop_nulls("mean_wait_seconds").select("scenario", "mean_wait_seconds").iter_rows())
-    changes = [
-        f"{duration(means[name])} with {name}" for name in (TRIMMED, list(MORE_NODES)[1]) if name in means
-    ]
+    changes = [f"{duration(means[name])} with {name}" for name in means if name not in (REAL, REPLAYED)][:3]
     if not changes:
         return "Reduce the waste in it, or add nodes. A replay cannot say by how much that would help."
     return (
@@ -121,7 +120,8 @@ def _waits(batch: Batch) -> Iterator[Finding]:
             "info",
             place_name(row),
             f"In {place_name(row)}, the median wait is {duration(row['median_wait_seconds'])}, and one job in ten waits "
-            f"over {duration(row['p90_wait_seconds'])}. It was full for {percent(row['full_percent'] / 100)} of the waiting.",
+            f"over {duration(row['p90_wait_seconds'])}. "
+            f"It was full for {percent(row['full_percent'] / 100)} of the waiting.",
             _remedy(replays)
             if full
             else "Before you add nodes, check limits per user, dependencies, reservations, and whether other "
@@ -134,7 +134,7 @@ def _waits(batch: Batch) -> Iterator[Finding]:
 
 
 def _performance(batch: Batch) -> Iterator[Finding]:
-    judged = batch.jobs["performance_class"].count()
+    judged = batch.jobs.select(roofline.MEASURED.sum()).item()
     for name, did, advice in (
         (
             "memory_bound",
@@ -195,7 +195,8 @@ def _key_figure(batch: Batch, total: Mapping[str, Any]) -> Finding:
         scope = "" if whole else f", in the {figure(total['judged_cpu_hours'])} CPU-hours whose use is known"
         message += f" CPU efficiency is {percent(total['cpu_percent'] / 100)}{scope}."
     if total["gpu_percent"] is not None:
-        message += f" GPU utilization is {percent(total['gpu_percent'] / 100)}, where it was recorded."
+        message += f" GPU utilization is {percent(total['gpu_percent'] / 100)} where it was recorded, "
+        message += f"which leaves {figure(total['unused_gpu_hours'])} GPU-hours unused."
     if total["median_wait_seconds"] is not None:
         message += f" The median wait is {duration(total['median_wait_seconds'])}."
     return Finding(

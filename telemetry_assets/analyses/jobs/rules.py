@@ -10,7 +10,7 @@ import polars as pl
 from telemetry_assets.analyses.jobs.tables import GIB, HOUR, TIB, WASTE
 from telemetry_assets.analyses.jobs.totals import UNUSED_CPU_HOURS, UNUSED_GPU_HOURS
 from telemetry_assets.settings.jobs import JobSettings
-from telemetry_assets.words import duration, figure
+from telemetry_assets.words import count, duration, figure
 
 Job = Mapping[str, Any]
 
@@ -20,12 +20,15 @@ HELD = {
     GPU_HOURS: pl.col("gpu_hours"),
     TIB_HOURS: pl.col("memory_bytes") / TIB * pl.col("seconds") / HOUR,
 }
+# The rule whose hours were only asked for, and never held.
+RESERVED = "long_time_limits"
 FAILED = ("FAILED", "NODE_FAIL", "BOOT_FAIL")
 # What a new request leaves above the use that was seen.
 MARGIN = 1.25
 BUSY_CORES = pl.col("cpus") * pl.col("cpu_percent") / 100
 
-_SERIAL_CORES = (0.85, 1.0)
+_SERIAL_CORES = (0.85, 1.000001)
+_SCHEDULERS_OWN = ("steps", "accounting")
 _LINES = {
     "nodes": ("--nodes={}", "-l nodes={}"),
     "gpus": ("--gpus={}", "-l ngpus={}"),
@@ -48,6 +51,9 @@ class Rule:
     advice: Callable[[Job], str]
     efficiency: bool = True
 
+    def says(self, jobs: int, which: str = "") -> str:
+        return f"{count(jobs, 'job')}{which} {self.did if jobs > 1 else self.did.replace('their', 'its')}"
+
 
 def _line(job: Job, resource: str, value: object) -> str:
     slurm, pbs = _LINES[resource]
@@ -57,7 +63,7 @@ def _line(job: Job, resource: str, value: object) -> str:
 def _cores(job: Job, number: int) -> str:
     if job["scheduler"] == "pbs":
         return f"`#PBS -l nodes=1:ppn={number}` (in PBS Pro, `ncpus={number}`)"
-    return f"`#SBATCH --ntasks=1 --cpus-per-task={number}`"
+    return f"`#SBATCH {'--nodes=1 ' * ((job['nodes'] or 1) > 1)}--ntasks=1 --cpus-per-task={number}`"
 
 
 def _idle_gpus(job: Job) -> str:
@@ -88,19 +94,24 @@ def _low_cpu(job: Job) -> str:
     enough = min(math.ceil(busy * MARGIN), math.ceil(job["cpus"]) - 1)
     if (job["nodes"] or 1) > 1:
         nodes = min(math.ceil(job["nodes"] * enough / job["cpus"]), job["nodes"] - 1)
-        return f"{seen}: check that it runs on all its nodes, or try {_line(job, 'nodes', nodes)}."
+        unseen = " The scheduler does not count processes that are started by ssh." * (
+            job["usage_source"] in _SCHEDULERS_OWN
+        )
+        return f"{seen}: check that it runs on all its nodes, or try {_line(job, 'nodes', nodes)}.{unseen}"
     return f"{seen} on average: raise its threads or ranks, or try {_cores(job, enough)}."
 
 
 def _memory_per_node(job: Job, size: float) -> str:
     """Slurm's --mem is per node, and PBS's is for the whole job."""
-    nodes = 1 if job["scheduler"] == "pbs" else job["nodes"] or 1
-    return _line(job, "memory", max(1, math.ceil(size / nodes / GIB)))
+    pbs = job["scheduler"] == "pbs"
+    line = _line(job, "memory", max(1, math.ceil(size / (1 if pbs else job["nodes"] or 1) / GIB)))
+    return line + " (or `vmem`, if the script sets that)" * pbs
 
 
 def _less_memory(job: Job) -> str:
     needed, held = job["needed_memory_bytes"], job["memory_bytes"]
-    return f"It needed {figure(needed / GIB)} of {figure(held / GIB)} GiB: ask for {_memory_per_node(job, needed * MARGIN)}."
+    line = _memory_per_node(job, needed * MARGIN)
+    return f"It needed {figure(needed / GIB)} of {figure(held / GIB)} GiB: ask for {line}."
 
 
 def _more_memory(job: Job) -> str:
@@ -137,13 +148,11 @@ def rules(settings: JobSettings) -> tuple[Rule, ...]:
     lost = state.is_in((*FAILED, "TIMEOUT", "OUT_OF_MEMORY")).fill_null(False)
     # Slurm misses the CPU time of processes that it kills. A GPU job's CPUs are there to feed its cards.
     killed = state.is_in(("CANCELLED", "TIMEOUT", "PREEMPTED", "REQUEUED", "NODE_FAIL", "OUT_OF_MEMORY"))
-    undercounted = (
-        killed & (pl.col("scheduler") == "slurm") & pl.col("usage_source").is_in(("steps", "accounting"))
-    )
+    undercounted = killed & (pl.col("scheduler") == "slurm") & pl.col("usage_source").is_in(_SCHEDULERS_OWN)
     cpu_job = ~undercounted.fill_null(False) & (gpus.fill_null(0) == 0)
     idle_nodes = pl.col("idle_nodes").is_between(1, pl.col("nodes") - 1) & (gpus.fill_null(0) == 0)
     cpu_job &= ~idle_nodes.fill_null(False)
-    serial = (pl.col("nodes").fill_null(1) == 1) & (cpus > 1) & BUSY_CORES.is_between(*_SERIAL_CORES)
+    serial = (cpus > 1) & BUSY_CORES.is_between(*_SERIAL_CORES)
     idle_gpus = pl.when(pl.col("idle_gpus") > 0).then("idle_gpus").when(gpu == 0).then(gpus).otherwise(0)
     memory, needed = pl.col("memory_bytes"), pl.col("needed_memory_bytes")
     finished = (state == "COMPLETED") | state.is_null()
@@ -213,7 +222,7 @@ def rules(settings: JobSettings) -> tuple[Rule, ...]:
             _less_memory,
         ),
         Rule(
-            "long_time_limits",
+            RESERVED,
             "time limits far too long",
             f"completed within {settings.low_time_percent:g}% of their time limit",
             "time_limit_percent",

@@ -7,7 +7,7 @@ import polars as pl
 
 from telemetry_assets.analyses.jobs.findings import place_name, totals
 from telemetry_assets.analyses.jobs.roofline import MEASURED
-from telemetry_assets.analyses.jobs.rules import CPU_HOURS, rules
+from telemetry_assets.analyses.jobs.rules import CPU_HOURS, RESERVED, rules
 from telemetry_assets.analyses.jobs.totals import DIMENSIONS, Batch
 from telemetry_assets.analyses.jobs.waits import PLACE
 from telemetry_assets.analyses.shared import charts
@@ -124,7 +124,7 @@ def _waste(batch: Batch) -> Iterator[Block]:
     faults = {rule.code: rule.fault[0].upper() + rule.fault[1:] for rule in rules(batch.settings)}
     waste = batch.waste.with_columns(kind=pl.col("code").replace(faults))
     yield Heading("Waste")
-    lost = waste.filter(pl.col("code") != "long_time_limits", pl.col("hours") > 0, unit=CPU_HOURS)
+    lost = waste.filter(pl.col("code") != RESERVED, pl.col("hours") > 0, unit=CPU_HOURS)
     if (kinds := lost.group_by("kind").agg(pl.sum("hours")).sort("hours", descending=True)).height:
         reading = f"{kinds['kind'][0]} cost the most, {figure(kinds['hours'][0])} CPU-hours."
         yield Chart(
@@ -173,9 +173,9 @@ def _roofline(batch: Batch) -> Iterator[Block]:
     jobs = batch.jobs.filter(MEASURED).with_columns(
         gflops=pl.col("flops_per_second") / _GIGA, kind=pl.col("performance_class").fill_null("not classed")
     )
-    logarithmic = {axis: {"type": "log"} for axis in ("xaxis", "yaxis")}
+    log = {"type": "log"}
     titles = ("Arithmetic intensity (FLOP per byte)", "GFLOP/s per node")
-    plot = charts.scatter(jobs, "flop_per_byte", "gflops", *titles, "kind", "job", **logarithmic)
+    plot = charts.scatter(jobs, "flop_per_byte", "gflops", *titles, "kind", "job", xaxis=log, yaxis=log)
     roofs = batch.roofs.filter("fit").drop_nulls(["peak_flops", "peak_bandwidth"])
     for _, hardware, flops, bandwidth, _ in roofs.head(charts.MAX_LINES).iter_rows():
         x = flops / bandwidth * np.array([0.001, 1, 100])
@@ -183,7 +183,10 @@ def _roofline(batch: Batch) -> Iterator[Block]:
         plot["data"].append(charts.trace(charts.values(x), roof, f"Roof of {hardware or 'a node'}"))
     intensity, rate = jobs.select(pl.median("flop_per_byte", "gflops")).row(0)
     yield Heading("Roofline")
-    reading = f"The median of {count(jobs.height, 'job')} does {figure(rate)} GFLOP/s per node, at {figure(intensity)} FLOP per byte."
+    reading = (
+        f"The median of {count(jobs.height, 'job')} does {figure(rate)} GFLOP/s per node, "
+        f"at {figure(intensity)} FLOP per byte."
+    )
     yield Chart("roofline", "Roofline", plot, reading)
     if roofs.height < batch.roofs.height:
         why = "are unknown" if batch.roofs["fit"].all() else "that are stated lie below what the jobs reached"

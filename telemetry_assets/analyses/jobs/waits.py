@@ -83,7 +83,7 @@ def wait_tables(jobs: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     ran = timeline(jobs.lazy(), *PLACE, _size().alias("size"))
     parts = [ran.clear().with_columns(full=pl.lit(None, pl.Float64))]
     for part in ran.partition_by(PLACE) if ran["wait_seconds"].count() else ():
-        known = part.height >= MIN_JOBS and part["cpus"].sum() + part["gpus"].sum() > 0
+        known = part.height >= MIN_JOBS and (part["cpus"] + part["gpus"] > 0).any()
         parts.append(part.with_columns(full=pl.lit(_full_seconds(part) if known else None, pl.Float64)))
     waited, wait = pl.concat(parts).drop_nulls("wait_seconds"), pl.col("wait_seconds")
     figures = wait_figures(wait) | {

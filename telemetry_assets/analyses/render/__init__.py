@@ -13,6 +13,7 @@ from telemetry_assets.analyses.render.peers import find_peers
 from telemetry_assets.analyses.render.speed import compare_hosts
 from telemetry_assets.analyses.render.stalls import find_stalls, timed_spans
 from telemetry_assets.analyses.render.totals import Render, host_table, phase_statistics
+from telemetry_assets.analyses.render.what_if import what_if
 from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError
 from telemetry_assets.schemas.tables import UNPAIRED
 from telemetry_assets.signals.clocks import clocks_differ, needs_zone
@@ -49,6 +50,7 @@ def compute(experiment: Experiment) -> Render:
         hosts=host_table(log, idle, verdicts, gpus),
         phases=phase_statistics(log),
         entities=experiment.table("entities"),
+        what_if=what_if(log),
         gpu_idle_percent=settings.gpu_idle_percent,
         unused_gpus=needs_zone("the tasks' GPU use and energy")
         if other_clock

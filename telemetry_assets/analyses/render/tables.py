@@ -1,6 +1,7 @@
 """The tables of render timing."""
 
 from telemetry_assets.analyses.render.totals import Render, phase_statistics
+from telemetry_assets.analyses.render.what_if import WHAT_IF
 from telemetry_assets.analyses.shared.base import Outputs
 from telemetry_assets.schemas.table import HOST, METRIC, TRIAL, Table, flag, integer, moment, number, text
 
@@ -115,7 +116,7 @@ RENDER_GPU_FITS = Table(
     key=("metric", "distribution"),
 )
 
-TABLES = (RENDER_PHASES, RENDER_TASKS, RENDER_HOSTS, RENDER_STALLS, RENDER_GPU_FITS)
+TABLES = (RENDER_PHASES, RENDER_TASKS, RENDER_HOSTS, RENDER_STALLS, RENDER_GPU_FITS, WHAT_IF)
 
 
 def frames(work: Render) -> Outputs:
@@ -123,6 +124,7 @@ def frames(work: Render) -> Outputs:
     return {
         RENDER_PHASES.name: phase_statistics(work.log, "trial"),
         RENDER_TASKS.name: work.tasks,
+        WHAT_IF.name: work.what_if,
         RENDER_HOSTS.name: work.hosts,
         RENDER_STALLS.name: work.stalls,
         RENDER_GPU_FITS.name: RENDER_GPU_FITS.from_rows(fits),

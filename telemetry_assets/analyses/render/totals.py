@@ -33,6 +33,7 @@ class Render(NamedTuple):
     entities: pl.DataFrame
     gpu_idle_percent: float
     unused_gpus: str | None
+    what_if: pl.DataFrame
 
     @property
     def makespans(self) -> np.ndarray:

@@ -5,12 +5,14 @@ import polars as pl
 from telemetry_assets.analyses.shared.machines import by_machine
 from telemetry_assets.catalogue.jobs import JOB
 from telemetry_assets.schemas.table import UTC_TIME
-from telemetry_assets.signals.clocks import CLOCK, seconds_between
+from telemetry_assets.signals.clocks import CLOCK, MIXED, seconds_between, shared_clock
 from telemetry_assets.storage.experiment import Experiment
 
 MACHINE = ("trial", "host")
 JOB_OF_SERIES = pl.col("qualifiers").str.json_path_match(f"$.{JOB}")
 
+# No zone is nearer to UTC than this.
+_MIN_OFFSET_SECONDS = 3600
 _AMOUNTS = ("cpus", "gpus", "reported_joules")
 _LABELS = pl.Struct(dict.fromkeys(("cluster", "raw_job", *_AMOUNTS), pl.String))
 _HOLDS = dict.fromkeys((*MACHINE, "entity", "id"), pl.String) | {"since": UTC_TIME, "until": UTC_TIME}
@@ -43,10 +45,28 @@ def job_stays(experiment: Experiment, held: pl.DataFrame) -> pl.DataFrame:
     seen = _seen_in_series(experiment, held).filter(
         ~pl.col("trial").is_in(listed["trial"].unique().implode())
     )
-    stays = pl.concat([by_machine(experiment, listed), seen], how="diagonal")
+    stays = pl.concat(
+        [_on_the_series_clock(experiment, by_machine(experiment, listed)), seen], how="diagonal"
+    )
     return stays.with_columns(
         id=pl.coalesce("raw_job", "job"), seconds=seconds_between(pl.col("start"), pl.col("stop"))
     ).with_row_index("stay")
+
+
+def _on_the_series_clock(experiment: Experiment, stays: pl.DataFrame) -> pl.DataFrame:
+    """Times without a zone are in UTC if jobs and readings meet there, and would not in any other zone."""
+    ends = {"first": pl.min("start"), "last": pl.max("stop")}
+    series = experiment.series.group_by("trial").agg(**ends, shared=shared_clock())
+    both = stays.group_by("trial").agg(pl.min("start"), pl.max("stop")).join(series, on="trial")
+    reaches = (seconds_between(pl.col(a), pl.col(b)) for a, b in (("first", "stop"), ("start", "last")))
+    settled = both.filter(
+        pl.col("shared") != MIXED, *(reach.is_between(0, _MIN_OFFSET_SECONDS, "right") for reach in reaches)
+    )
+    if settled.is_empty():
+        return stays
+    return stays.with_columns(
+        clock=pl.col("trial").replace_strict(settled["trial"], settled["shared"], default=CLOCK)
+    )
 
 
 def _seen_in_series(experiment: Experiment, held: pl.DataFrame) -> pl.DataFrame:

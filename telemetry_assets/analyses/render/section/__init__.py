@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from telemetry_assets.analyses.render import what_if
 from telemetry_assets.analyses.render.display import (
     HOUR,
 )
@@ -20,6 +21,7 @@ def section(work: Render) -> Iterator[Block]:
     if work.hosts_named:
         yield from waste.stall_blocks(work)
         yield from waste.idle_blocks(work.idle)
+    yield from what_if.blocks(work.what_if)
     yield from phases.extreme_blocks(work.log, work.phases)
     yield from tiles.tile_blocks(work.log, work.tasks)
     yield from task_gpus.blocks(work)

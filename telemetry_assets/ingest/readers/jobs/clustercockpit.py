@@ -81,7 +81,8 @@ def _read_meta(document: Document) -> Iterator[Parsed]:
 def _read_data(document: Document) -> Iterator[Parsed]:
     if not (folder := re.search(r"(?:^|/)(\d{9,10})/[^/]*$", document.name)):
         raise UnreadableError(_NO_START)
-    series, samples = [], [SAMPLES.to_frame()]
+    series: list[tuple[object, ...]] = []
+    samples = [SAMPLES.to_frame()]
     for name, scopes in _content(document).items():
         # Finer scopes repeat the node's figure in parts. A GPU's readings are its own.
         scope = next((scope for scope in ("accelerator", "node") if scope in scopes), next(iter(scopes)))

@@ -56,7 +56,7 @@ def _timing(sheet: Sheet) -> pl.DataFrame:
         pl.col(name).is_null() & cells.stated(sheet, name) for name in ("start", "stop")
     )
     has_start, has_stop = (cells.header(sheet, name) is not None for name in ("start", "stop"))
-    never = (cells.written(sheet, "node_list") == "None assigned").fill_null(False)
+    never = pl.lit(cells.written(sheet, "node_list") == "None assigned")
     never = (
         never
         | ((state == "CANCELLED") & (start == stop))
