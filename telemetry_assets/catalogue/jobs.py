@@ -61,9 +61,11 @@ METRICS: tuple[Metric, ...] = (
         "Job CPU use",
         "The cores kept busy",
         _of_a_job("cgroup_cpu_total_seconds", reading="counter"),
-        *(
-            _of_a_job(f"ceems_compute_unit_cpu_{mode}_seconds_total", reading="counter", parts=(NAME,))
-            for mode in ("user", "system")
+        _of_a_job(
+            "ceems_compute_unit_cpu_(user|system)_seconds_total",
+            pattern=True,
+            reading="counter",
+            parts=(NAME,),
         ),
     ),
     _per_job(

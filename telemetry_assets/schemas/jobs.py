@@ -92,11 +92,11 @@ def superseded(jobs: pl.DataFrame, key: pl.Series, within: Sequence[str] = ()) -
         "row",
     )
     old = [repeats.filter(~key_within.is_last_distinct())["row"]]
-    if (waiting := rows.filter(WAITING)).height:
+    if (waiting := rows.filter(WAITING, pl.col("job").is_not_null())).height:
         # A waiting array is stale once the first of its tasks has a record of its own.
         first_task = pl.col("job").str.replace(r"_\[(\d+).*", "_$1")
         begun = rows.filter(~WAITING).select("job", *within, since="submit", on="cluster")
-        met = waiting.with_columns(first_task).join(begun, on=("job", *within))
+        met = waiting.with_columns(first_task).join(begun, on=("job", *within), nulls_equal=True)
         same = (pl.col("since") >= pl.col("submit")).fill_null(True)
         old.append(met.filter(same, (pl.col("on") == pl.col("cluster")).fill_null(True))["row"])
     return rows["row"].is_in(pl.concat(old).implode())
