@@ -74,7 +74,7 @@ def _whole(
     if all(weights := [shares[part] or 0.0 for part in parts]):
         weighted = [replace(t, value=t.value * weight) for t, weight in zip(chosen, weights, strict=True)]
         whole = traces.combine(weighted, "sum")
-        return replace(whole, value=whole.value.clip(max=metric.high))
+        return replace(whole, value=whole.value.clip(max=metric.high or math.inf))
     if metric.kind == "node" and metric.unit == "W" and len(chosen) > 1:
         names = ["".join(label.partition("=")[2] for label in part) for part in parts]
         if (total := siblings.find_sum(names, chosen)) is not None:
