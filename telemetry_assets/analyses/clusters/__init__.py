@@ -18,7 +18,8 @@ def _brief_kinds(experiment: Experiment) -> frozenset[str]:
     series = experiment.series
     own = series.group_by("kind", "trial", "entity").agg(pl.max("samples"))
     hosts = series.group_by("trial", "host").agg(pl.max("samples"))
-    usual = dict(own.group_by("kind").agg(pl.median("samples")).rows()) | {"node": hosts["samples"].median()}
+    usual = dict(own.group_by("kind").agg(pl.median("samples")).rows())
+    usual["node"] = hosts.select(pl.median("samples")).item()
     return frozenset(kind for kind in NOUNS if 0 < (usual.get(kind) or 0) < MIN_READINGS)
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from telemetry_assets.analyses.shared.statistics import Floats
 
@@ -16,17 +17,17 @@ _SHARED_LOAD = (0.05, 0.95)
 
 
 class Change(NamedTuple):
-    """`index` is the first reading after it. The powers are both for the load from then on."""
+    """`first` is the first reading after it. The powers are both for the load from then on."""
 
-    index: int
+    first: int
     before_watts: float
     after_watts: float
 
 
-def _best_split(design: Floats, power: Floats, edges: Floats) -> int:
+def _best_split(design: Floats, power: Floats, edges: NDArray[np.int64]) -> int:
     """The block at whose start two separate models fit best."""
     both = np.column_stack([design, power])
-    sums = np.cumsum([block.T @ block for block in np.split(both, edges[1:-1])], axis=0)
+    sums = np.cumsum([block.T @ block for block in np.split(both, edges[1:-1].tolist())], axis=0)
     before = sums[_MIN_BLOCKS - 1 : -_MIN_BLOCKS]
     sides = np.stack([before, sums[-1] - before])
     links = sides[..., :-1, -1:]
@@ -38,7 +39,7 @@ def find_change(inputs: Floats, power: Floats) -> Change | None:
     """The largest abrupt change in the line from `inputs`, which has one row each, to `power`."""
     scaled = (inputs - inputs.mean(1, keepdims=True)) / inputs.std(1, keepdims=True)
     design = np.column_stack([np.ones(len(power)), *scaled])
-    edges = np.arange(_BLOCKS + 1) * len(power) // _BLOCKS
+    edges = np.arange(_BLOCKS + 1, dtype=np.int64) * len(power) // _BLOCKS
     block = _best_split(design, power, edges)
     # The blocks beside the split may hold readings of both sides.
     early, late = slice(edges[block - 1]), slice(edges[block + 1], None)

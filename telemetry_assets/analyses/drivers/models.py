@@ -126,10 +126,10 @@ class Modeller:
         if len(time) < changes.MIN_READINGS or time[-1] - time[0] < changes.MIN_SECONDS * SECOND:
             return
         if change := changes.find_change(inputs, sample.rows[-1]):
-            seconds = (len(time) - change.index) * float(np.median(np.diff(time))) / SECOND
+            seconds = (len(time) - change.first) * float(np.median(np.diff(time))) / SECOND
             self._changes.append(
                 {"trial": sample.trial, "entity": sample.entity, "target": sample.target, "seconds": seconds}
-                | {"time": int(time[change.index]), "inputs": ", ".join(names)}
+                | {"time": int(time[change.first]), "inputs": ", ".join(names)}
                 | {"before_watts": change.before_watts, "after_watts": change.after_watts}
             )
 

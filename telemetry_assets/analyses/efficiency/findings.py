@@ -101,6 +101,7 @@ class _Part:
             confidence = "low" if self.snapshot else "medium"
         if self.glimpse:
             text["advice"] = f"Record for {duration(_BRIEF_SECONDS)} or more to see whether this lasts."
+        defaults: dict[str, Any] = {"evidence": self.evidence(), "members": tuple(self.worst())}
         key_figure = describes or self.glimpse
         cost = None if key_figure else hours or self.facts["hours"]
         return Finding(
@@ -111,7 +112,7 @@ class _Part:
             share_of="all GPU time",
             confidence=confidence,
             key_figure=key_figure,
-            **{"evidence": self.evidence(), "members": tuple(self.worst())} | text,
+            **defaults | text,
         )
 
 

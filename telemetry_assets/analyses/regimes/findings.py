@@ -13,7 +13,7 @@ from telemetry_assets.analyses.shared.naming import called, opening, when
 from telemetry_assets.words import duration, figure, listing, percent
 
 _ADVICE = {
-    IDLE: "If work is waiting, check whether the scheduler has drained or reserved these machines. If not, suspend them.",
+    IDLE: "If work is waiting, look for a drain or a reservation that keeps it away. If not, suspend or release them.",
     "I/O-bound": "Batch the reads and writes, overlap them with computation, or move the data to faster storage.",
     "network-bound": "Compress or overlap the transfers, or place the work nearer to its data.",
     "memory-heavy": "Check these periods for swapping, and shrink the working set or add memory.",

@@ -97,6 +97,8 @@ def idle_time(work: Render) -> Iterator[Finding]:
             costed = _costed(total, idle)
             # Every job loses a little here, and hosts cannot all finish their last task together.
             describes = costed["severity"] == "info" or (column == "tail_seconds" and tails.mean() <= task)
+            if describes:
+                costed["severity"] = "info"
             chart = "gaps" if column == "gap_seconds" else "idle-ends"
             yield Finding(
                 code,
@@ -107,7 +109,7 @@ def idle_time(work: Render) -> Iterator[Finding]:
                 chart=chart,
                 members=_names(work.log, idle.hosts.filter(pl.col(column) > 0)),
                 key_figure=describes,
-                **costed | ({"severity": "info"} if describes else {}),
+                **costed,
             )
 
     if len(gaps := idle.gaps["seconds"].to_numpy()):
