@@ -136,13 +136,8 @@ def _labels() -> pl.Expr:
     amounts = {name: pl.col(name) / pl.col("listed") for name in ("cpus", "gpus")}
     amounts["reported_joules"] = pl.col("reported_joules")
     facts |= {name: pl.when(amount > 0).then(amount).cast(pl.String) for name, amount in amounts.items()}
-    pairs = (
-        pl.when(fact.is_not_null()).then(
-            pl.struct(fact.alias(name)).struct.json_encode().str.strip_chars("{}")
-        )
-        for name, fact in sorted(facts.items())
-    )
-    return pl.format("{{{}}}", pl.concat_str(pairs, separator=",", ignore_nulls=True))
+    encoded = pl.struct(fact.alias(name) for name, fact in sorted(facts.items())).struct.json_encode()
+    return encoded.str.replace_all(r',"\w+":null', "").str.replace(r'^\{"account":null,?', "{")
 
 
 def job_spans(jobs: Jobs) -> Iterator[pl.DataFrame]:

@@ -84,7 +84,8 @@ def superseded(jobs: pl.DataFrame, key: pl.Series, within: Sequence[str] = ()) -
     needed = ("cluster", "job", "state", "submit", "stop", "seconds", "usage_source", "array_tasks", *within)
     rows = jobs.select(*needed, key=key).with_row_index("row")
     key_within = pl.struct("key", *within).hash()
-    repeats = rows.filter(key_within.is_duplicated()).sort(
+    repeated = key_within.is_duplicated() if key.n_unique() < len(key) else pl.lit(False)
+    repeats = rows.filter(repeated).sort(
         pl.col("stop").is_not_null(),
         ~WAITING,
         "seconds",

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from telemetry_assets.analyses.jobs.series import ATTEMPT, jobs_of, with_series
+from telemetry_assets.analyses.jobs.series import ATTEMPT, QUANTITIES, jobs_of, with_series
 from telemetry_assets.analyses.jobs.tables import HOUR, JOULES_PER_KWH
 from telemetry_assets.analyses.shared.base import NotApplicableError
 from telemetry_assets.analyses.shared.stays import holds, job_stays, slots, sums_during
@@ -16,6 +16,8 @@ MIN_COVERAGE = 0.9
 # What `job_energy` calls a job, which may have no id.
 METERED_AS = pl.coalesce("job", "name", pl.lit(UNKNOWN))
 
+_BATCH = 200_000
+_SAME_HOST = pl.col("series") == pl.col("series").shift()
 _NEEDS = (
     "It needs a table of jobs, such as sacct's or a PBS log, or the series of Jobstats or CEEMS. "
     "`telemetry inspect` shows how each file is read."
@@ -24,17 +26,18 @@ _NEEDS = (
 
 def job_table(experiment: Experiment) -> pl.DataFrame:
     jobs = experiment.scan("job_records").collect()
-    stays = None
-    if experiment.series.height or jobs.is_empty() or jobs["reported_joules"].count():
-        held = holds(experiment)
-        stays = job_stays(experiment, held)
-        if (unlisted := stays.filter(~pl.col("trial").is_in(jobs["trial"].unique().implode()))).height:
+    seen = experiment.find(*QUANTITIES).height
+    trials = jobs["trial"].unique().implode()
+    spans = experiment.scan("spans").filter(pl.col("kind") == "job", ~pl.col("trial").is_in(trials))
+    if seen or spans.head(1).collect().height:
+        stays = job_stays(experiment, held := holds(experiment))
+        if (unlisted := stays.filter(~pl.col("trial").is_in(trials))).height:
             jobs = pl.concat([jobs, jobs_of(unlisted)], how="diagonal_relaxed")
-        if experiment.series.height and stays.height:
+        if seen and stays.height:
             jobs = with_series(experiment, jobs, stays, held)
     if jobs.is_empty():
         raise NotApplicableError(_NEEDS)
-    jobs = _with_energy(experiment, _with_figures(jobs), stays)
+    jobs = _with_energy(experiment, _with_figures(jobs))
     if jobs["trial"].n_unique() > 1:
         # Dumps that are kept in one folder per month overlap, as any others do.
         jobs = jobs.filter(~superseded(jobs, attempt_key(jobs, "trial")))
@@ -74,24 +77,39 @@ def _per_attempt(jobs: pl.DataFrame, rows: pl.DataFrame, value: pl.Expr) -> pl.E
     )
 
 
-def _own_shares(stays: pl.DataFrame) -> pl.DataFrame:
+def _own_shares(experiment: Experiment, jobs: pl.DataFrame) -> pl.Series:
     """A scheduler's energy is that of whole nodes, so jobs that share one each get their part by CPUs."""
-    claims = stays.select(
-        *ATTEMPT,
-        "stop",
-        "seconds",
-        series=pl.struct("trial", "cluster", "host").hash(),
-        weight=pl.col("cpus").fill_null(1),
+    facts = pl.col("labels").str.json_decode(pl.Struct({"cluster": pl.String, "cpus": pl.String}))
+    claims = (
+        experiment.scan("spans")
+        .filter(pl.col("kind") == "job", pl.col("seconds") > 0)
+        .select("trial", "host", "job", "start", "stop", facts.struct.unnest())
+        .select(
+            pl.col("start", "stop").to_physical(),
+            attempt=pl.struct(ATTEMPT).hash(),
+            series=pl.struct("trial", "cluster", "host").hash(),
+            weight=pl.col("cpus").cast(pl.Float64).fill_null(1),
+        )
+        .collect(engine="streaming")
     )
-    weight, seconds = pl.col("weight"), seconds_between(pl.col("start"), pl.col("stop"))
-    per_weight = pl.when(weight > 0).then(seconds / weight).otherwise(0)
-    shares = sums_during(claims, slots(claims), per_weight=per_weight)
-    return shares.group_by(ATTEMPT).agg(
-        share=((pl.col("per_weight") * weight).sum() / pl.sum("seconds")).round(9)
-    )
+    weight, length = pl.col("weight"), pl.col("stop") - pl.col("start")
+    parts, found = 1 + claims.height // _BATCH, []
+    for part in range(parts):
+        own = claims.filter(pl.col("series") % parts == part).sort("series", "start")
+        if own.select((pl.col("start") < pl.col("stop").shift()).filter(_SAME_HOST).any()).item():
+            own = sums_during(
+                own, slots(own), per_weight=pl.when(weight > 0).then(length / weight).otherwise(0)
+            )
+            used = pl.col("per_weight") * weight
+        else:
+            used = length.cast(pl.Float64)
+        found.append(own.select("attempt", used=used, length=length))
+    shares = pl.concat(found).group_by("attempt").agg(share=(pl.sum("used") / pl.sum("length")).round(9))
+    keys = jobs.with_columns(job=METERED_AS).select(attempt=pl.struct(ATTEMPT).hash())
+    return keys.join(shares, on="attempt", how="left", maintain_order="left")["share"].fill_null(1)
 
 
-def _with_energy(experiment: Experiment, jobs: pl.DataFrame, stays: pl.DataFrame | None) -> pl.DataFrame:
+def _with_energy(experiment: Experiment, jobs: pl.DataFrame) -> pl.DataFrame:
     settings = experiment.settings.jobs
     metered = (
         experiment.scan("job_energy_parts")
@@ -106,8 +124,8 @@ def _with_energy(experiment: Experiment, jobs: pl.DataFrame, stays: pl.DataFrame
         for name in ("joules", "covered_seconds")
     )
     reported = pl.col("reported_joules")
-    if stays is not None and jobs["reported_joules"].count():
-        reported *= _per_attempt(jobs, _own_shares(stays), pl.col("share")).fill_null(1)
+    if jobs["reported_joules"].count():
+        reported *= _own_shares(experiment, jobs)
     watts = pl.col("cpus") * settings.watts_per_cpu + pl.col("gpus").fill_null(0) * settings.watts_per_gpu
     watts = watts.fill_null(pl.when(pl.col("gpus") > 0).then(pl.col("gpus") * settings.watts_per_gpu))
     whole = covered >= MIN_COVERAGE * pl.col("seconds") * pl.col("nodes").fill_null(1)

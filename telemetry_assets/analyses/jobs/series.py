@@ -10,6 +10,11 @@ from telemetry_assets.signals.clocks import CLOCK, seconds_between
 from telemetry_assets.storage.experiment import Experiment
 
 ATTEMPT = ("trial", "cluster", "job", "start")
+# The series that can say something about a job.
+QUANTITIES = (
+    *("job_cpu_cores", "job_allocated_cores", "job_memory_bytes", "gpu_job", "gpu_job_id"),
+    *("gpu_utilization_percent", "node_flops_per_second"),
+)
 
 # With less of a stay covered, its mean may be that of its start-up alone.
 _MIN_COVERAGE = 0.5
