@@ -31,7 +31,7 @@ from telemetry_assets.errors import UsageError, printable
 from telemetry_assets.ingest.files.ignored_files import Left
 from telemetry_assets.ingest.parsed import Parsed
 from telemetry_assets.ingest.readers import registry
-from telemetry_assets.ingest.readers.jobs.columns import SACCT_COMMAND, missing_fields
+from telemetry_assets.ingest.readers.jobs.columns import SACCT_COMMAND, missing_fields, needs_fuller_export
 from telemetry_assets.ingest.settings import settings_of
 from telemetry_assets.ingest.tabular.roles import Roles
 from telemetry_assets.settings import Settings
@@ -249,7 +249,7 @@ def main(
             details = (f"like {shown[details]}",)
         for detail in details:
             print(wrapped(_one_line(detail), "#     ").replace("\n      ", "\n#       "))
-    if any(file.sacct_columns and any(missing_fields(file.sacct_columns)) for file in files):
+    if any(file.sacct_columns and needs_fuller_export(file.sacct_columns) for file in files):
         print(
             f'\n# For every field, export the jobs again, and set timezone = "UTC":\n# {SACCT_COMMAND} > sacct.txt'
         )

@@ -1,5 +1,6 @@
 """`telemetry job`: one job's use, wait, energy and advice."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ from typer import Argument, Option
 from telemetry_assets.analyses.jobs.rules import advice_for
 from telemetry_assets.analyses.jobs.tables import GIB
 from telemetry_assets.cli import say
-from telemetry_assets.cli.batch import experiments_with_jobs
+from telemetry_assets.cli.batch import experiments_with_jobs, wrapped_advice
 from telemetry_assets.cli.options import Format, HomeOption
 from telemetry_assets.cli.output import print_rows
 from telemetry_assets.cli.run import wrapped
@@ -57,7 +58,10 @@ def _facts(job: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
         return
     limit = f", of a limit of {duration(job['time_limit_seconds'])}" if job["time_limit_seconds"] else ""
     yield "Length", duration(job["seconds"]) + limit if job["seconds"] is not None else None
-    yield "Nodes", job["node_list"] or (job["nodes"] and str(job["nodes"]))
+    yield (
+        "Nodes",
+        re.sub(r",(?![^\[]*\])", ", ", job["node_list"] or "") or (job["nodes"] and str(job["nodes"])),
+    )
     yield "CPU", _share(job["cpu_percent"], job["cpus"] and count(round(job["cpus"]), "CPU"))
     yield (
         "Memory",
@@ -111,7 +115,7 @@ def main(
             if value:
                 print(wrapped(value, f"  {label:<14}"))
         for change in changes:
-            print(wrapped(change, "  -> "))
+            print(wrapped_advice(change, "  -> "))
     if jobs.height > _MAX_SHOWN:
         say(f"These are the first {_MAX_SHOWN} of {jobs.height:,}. Use --format csv for all.")
     return 0

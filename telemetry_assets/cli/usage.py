@@ -12,10 +12,9 @@ from typer import Argument, Option
 from telemetry_assets.analyses.jobs.billing import IDLE, UNNAMED, Bill, bill
 from telemetry_assets.analyses.jobs.rules import RESERVED, rules, waste_table
 from telemetry_assets.cli import say
-from telemetry_assets.cli.batch import experiments_with_jobs
+from telemetry_assets.cli.batch import experiments_with_jobs, wrapped_advice
 from telemetry_assets.cli.options import Config, Format, HomeOption, Set, given_settings
 from telemetry_assets.cli.output import print_rows
-from telemetry_assets.cli.run import wrapped
 from telemetry_assets.errors import TelemetryError, UsageError
 from telemetry_assets.settings import Settings
 from telemetry_assets.storage.experiment import Experiment
@@ -77,7 +76,7 @@ def _note(row: Mapping[str, Any], waste: pl.DataFrame, period: str, settings: Se
         said.append(f"Of these, {listing(unused)} went unused.")
     if row["kwh"]:
         said.append(
-            f"Their energy was {'an estimated ' * bool(row['estimated_kwh'])}{figure(row['kwh'])} kWh."
+            f"The energy used was {'an estimated ' * bool(row['estimated_kwh'])}{figure(row['kwh'])} kWh."
         )
     if row["cost"] is not None:
         said.append(f"The cost is {row['cost']:,.2f} {settings.energy.currency}".rstrip() + ".")
@@ -98,16 +97,19 @@ def _write_notes(folder: Path, result: Bill, period: str, settings: Settings) ->
     users = result.rows.filter(~pl.col("name").is_in((IDLE, UNNAMED)))
     for row in users.iter_rows(named=True):
         paragraphs = _note(row, waste.filter(user=row["name"]), period, settings)
-        text = "\n\n".join(wrapped(paragraph.replace("`", '"')) for paragraph in paragraphs)
+        text = "\n\n".join(wrapped_advice(paragraph).replace("`", '"') for paragraph in paragraphs)
         (folder / f"{quote(row['name'], safe='@')}.txt").write_text(f"{text}\n", encoding="utf-8")
     say(f"Wrote {count(users.height, 'note')} to {folder}. Nothing was sent.")
 
 
 def _for_reading(rows: pl.DataFrame) -> pl.DataFrame:
     """With a total, rounded, and without the columns that are unknown throughout."""
+    rows = rows.drop(*([] if rows["estimated_kwh"].sum() else ["estimated_kwh"]))
     rows = rows.select(column.name for column in rows if column.count())
     total = rows.select(pl.exclude("name", "energy_source").sum(), name=pl.lit("total"))
-    return pl.concat([rows, total], how="diagonal_relaxed").with_columns(pl.col(pl.Float64).round(2))
+    amounts = pl.col(pl.Float64)
+    rounded = pl.when(amounts.abs() >= 1).then(amounts.round(2)).otherwise(amounts.round(4))
+    return pl.concat([rows, total], how="diagonal_relaxed").with_columns(rounded)
 
 
 def main(

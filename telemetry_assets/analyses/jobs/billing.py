@@ -202,7 +202,8 @@ def bill(experiments: Sequence[Experiment], by: str, month: int | None) -> Bill:
             cost=known_sum("cost"),
             energy_source=source.drop_nulls().unique().sort().str.join(" + ").replace("", None),
         )
-        .filter((pl.col("name") != IDLE) | (pl.col("kwh").abs() > 1e-9))
+        .with_columns(pl.col(pl.Float64).round(9))
+        .filter((pl.col("name") != IDLE) | (pl.col("kwh") != 0))
         .sort(
             pl.col("name") == IDLE,
             "cpu_hours",

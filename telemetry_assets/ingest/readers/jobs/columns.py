@@ -76,8 +76,8 @@ _USES = (
     ("used_memory_bytes", "TRESUsageInTot or MaxRSS, without --allocations,", "memory efficiency"),
     (
         "gpu_percent",
-        "AdminComment (with Jobstats) or TRESUsageInTot",
-        "GPU efficiency, if the site records it",
+        "AdminComment",
+        "GPU efficiency, if the site runs Jobstats",
     ),
     ("time_limit_seconds", "Timelimit", "time limits that are too long"),
     ("node_list", "NodeList", "metered energy and suspect nodes"),
@@ -88,6 +88,11 @@ _USES = (
 def missing_fields(filled: Collection[str]) -> Iterator[str]:
     """What a fuller export would add to one that fills these columns of `job_records`."""
     return (f"{fields} would add {use}." for column, fields, use in _USES if column not in filled)
+
+
+def needs_fuller_export(filled: Collection[str]) -> bool:
+    """GPU use and energy stay empty in any export unless the site records them."""
+    return any(missing_fields({*filled, "gpu_percent", "reported_joules"}))
 
 
 def find(sheet: Sheet, role: str) -> Header | None:
