@@ -67,7 +67,7 @@ def test_many_series_warn(tmp_path):
 
 def test_consecutive_hours_of_one_metric_are_no_clock_fault(tmp_path):
     for hour in range(3):
-        reply(tmp_path / f"{hour}.json", series("fan", every(300, WAVE, first=3600 * hour)))
+        reply(tmp_path / f"{hour}.json", series("node_load1", every(300, WAVE, first=3600 * hour)))
     assert support.load(tmp_path).warnings == set()
 
 

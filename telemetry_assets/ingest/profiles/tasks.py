@@ -3,9 +3,10 @@
 import polars as pl
 
 from telemetry_assets.catalogue.identity import UNKNOWN
-from telemetry_assets.ingest.parsed import JOBS, Parsed
+from telemetry_assets.ingest.parsed import Parsed
 from telemetry_assets.ingest.profiles import is_named
 from telemetry_assets.ingest.profiles.lines import untimed
+from telemetry_assets.ingest.readers.jobs.values import as_jobs
 from telemetry_assets.ingest.tabular.headers import Header
 from telemetry_assets.ingest.tabular.sheet import Sheet
 from telemetry_assets.schemas.table import UTC_TIME
@@ -81,11 +82,6 @@ def read_tasks(profile: Profile, sheet: Sheet) -> Parsed:
         needed_memory_bytes="used_memory_bytes",
         usage_source=pl.when(used.is_not_null()).then(pl.lit("accounting")),
         nodes=1,
-        step=False,
-        steps=0,
-        host="node_list",
-        labels=pl.lit("{}"),
     )
     sheet.reject(never := rows["start"].is_null() | rows["stop"].is_null(), "The task did not run to an end.")
-    jobs = pl.concat([JOBS.to_frame(), rows.filter(~never)], how="diagonal_relaxed")
-    return Parsed(jobs=jobs.select(JOBS.names()).cast(JOBS))
+    return Parsed(jobs=as_jobs(rows.filter(~never)))
