@@ -18,6 +18,7 @@ from telemetry_assets.signals import completeness
 from telemetry_assets.storage.experiment import Experiment
 
 _SEVERITIES = ("critical", "warning", "info")
+_MIN_UNCOSTED_SHARE = 0.05
 _WHOLES = {
     "kWh": "the metered energy",
     "host-hours": "all host time",
@@ -99,6 +100,18 @@ def _is_explained(finding: Finding, others: Sequence[Finding]) -> bool:
     return bool(covered and finding.members) and covered.issuperset(finding.members)
 
 
+def costed_once(finding: Finding, others: Sequence[Finding]) -> Finding:
+    """Take off what other findings have costed. With next to nothing left, this one only describes their loss."""
+    taken = sum(other.cost or 0 for other in others if other.code in finding.costed_by)
+    if not taken or not finding.cost:
+        return finding
+    if (left := 1 - taken / finding.cost) < _MIN_UNCOSTED_SHARE:
+        return replace(finding, severity="info", cost=None, cost_unit=None, share=None, key_figure=True)
+    evidence = f"{finding.evidence} The cost leaves out the part that another finding counts."
+    share = finding.share and left * finding.share
+    return replace(finding, cost=left * finding.cost, share=share, evidence=evidence)
+
+
 def _share_of(finding: Finding) -> str | None:
     if finding.share is None:
         return None
@@ -117,7 +130,7 @@ def summary_table(table: str, experiment: Experiment, errors: Mapping[str, str])
         | {"members": json.dumps(list(dict.fromkeys(finding.members)), ensure_ascii=False)}
         | {"share_of": _share_of(finding)}
         for analysis, result in results
-        for finding in result.findings
+        for finding in (costed_once(each, found) for each in result.findings)
         if not _is_explained(finding, found)
     ]
     data = (

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from benchmarks import false_alarms, healthy
+from telemetry_assets.analyses.shared.base import Finding
 from telemetry_assets.cli.run import print_results
 from telemetry_assets.report.headline import without_findings
+from telemetry_assets.report.summary import costed_once
 from telemetry_assets_tests import support
 from telemetry_assets_tests.meter_files import reply, series, steady, table, wander
 
@@ -42,6 +44,13 @@ def test_the_terminal_and_the_report_show_key_figures_apart(one_idle_host, capsy
     print_results(one_idle_host.home, one_idle_host.name)
     findings, figures = capsys.readouterr().out.split("Key figures")
     assert "1. [info] n0" in findings and "2. " not in findings and "6 machines used" in figures
+
+
+@pytest.mark.parametrize(("other", "left"), [(0, 100), (25, 75), (99, None)])
+def test_a_loss_that_two_analyses_see_is_costed_once(other, left):
+    cause = Finding("cause", "warning", "", "", "", "", cost=other)
+    symptom = costed_once(Finding("symptom", "info", "", "", "", "", cost=100, costed_by=("cause",)), [cause])
+    assert (symptom.cost, symptom.key_figure) == (left, left is None)
 
 
 def test_the_all_clear_needs_an_examination_and_sound_data(one_idle_host, tmp_path):

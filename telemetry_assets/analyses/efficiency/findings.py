@@ -251,6 +251,7 @@ def _bottlenecked(totals: Totals) -> Iterator[Finding]:
         part.facts["recoverable"],
         confidence=confidence,
         code="bottlenecked_gpus",
+        costed_by=("io_bottleneck",),
         subject=listing(part.worst("model")),
         message=f"{count(part.gpus, 'GPU')} looked busy but drew only {percent(part.facts['pif'])} of the power "
         f"limit {part.size()}: {percent(share)} of the time at work.{gain}",

@@ -30,7 +30,7 @@ class Finding:
     A total or a description is a `key_figure`: it is shown apart from the findings.
     `share_of` completes "12% of ...", and defaults to the whole of `cost_unit`.
     `explained_by` has the codes of findings that name a cause for this symptom. It is left out where those
-    cover all its members.
+    cover all its members. `costed_by` has the codes of findings that cost the same loss, in the same unit.
     """
 
     code: str
@@ -49,6 +49,7 @@ class Finding:
     key_figure: bool = False
     share_of: str | None = None
     explained_by: tuple[str, ...] = ()
+    costed_by: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
