@@ -31,13 +31,12 @@ _DETECTION = {"nab": (0.55, 0.54), "asd": (0.45, 0.34), "smd": (0.68, 0.68)}
 # By set: how many suspects count, the target, and the baseline.
 _RANKING = {"nezha": (1, 0.8, 0.64), "petshop": (3, 0.65, 0.62), "sockshop": (1, 0.95, 1.0)}
 _RUNS, _SIMULATOR_RUNS, _FLEET_GPUS = 40, 10, 1000
-# The share of a series that NAB leaves unscored, for the case that has no label to say so.
-_UNSCORED = 0.15
 
 
 def _labels(name: str) -> pl.DataFrame:
     labels = pl.read_csv(_FAULTS / name / "labels.csv", try_parse_dates=True)
-    return labels.with_columns(sought=pl.col("kind").str.starts_with("cpu") | (name != "nezha"))
+    sought = pl.col("kind").str.starts_with("cpu") if name == "nezha" else pl.col("start").is_not_null()
+    return labels.with_columns(sought=sought)
 
 
 def _detection(home: Path, name: str) -> tuple[int, int, int]:
@@ -47,11 +46,10 @@ def _detection(home: Path, name: str) -> tuple[int, int, int]:
         result = support.analyse(case, "incidents", home=home)
         series, own = result.experiment.series, labels.filter(case=case.name).to_dicts()
         slack = 2 * timedelta(seconds=series["cadence_seconds"].median())
-        first, last = series["start"].min(), series["stop"].max()
-        scored_from = own[0].get("scored_from", first) if own else first + _UNSCORED * (last - first)
-        origins = result.table("incidents").filter(pl.col("stop") >= scored_from, rank=1)
+        scored_from = own[0].get("scored_from", series["start"].min())
+        origins = result.table("incidents").filter(pl.col("stop") > scored_from, rank=1)
         explained = pl.lit(False)
-        for fault in own:
+        for fault in (fault for fault in own if fault["start"]):
             overlaps = (pl.col("start") <= fault["end"] + slack) & (pl.col("stop") >= fault["start"] - slack)
             timely = pl.col("start") >= fault["start"] - (fault["end"] - fault["start"]) - slack
             found += fault["sought"] and origins.filter(overlaps, timely, entity=fault["entity"]).height > 0

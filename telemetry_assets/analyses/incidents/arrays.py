@@ -10,7 +10,7 @@ Array = NDArray[Any]
 
 def quantile(values: Array, share: float, axis: int = -1) -> Array:
     """The nearest reading along an axis, or NaN where there is none."""
-    ordered = np.sort(np.moveaxis(values, axis, -1))
+    ordered = np.sort(values if axis == -1 else np.moveaxis(values, axis, -1))
     if not ordered.shape[-1]:
         return np.full(ordered.shape[:-1], np.nan, ordered.dtype)
     if not np.isnan(ordered[..., -1]).any():

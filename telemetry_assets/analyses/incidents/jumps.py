@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from telemetry_assets.analyses.incidents.arrays import Array, in_blocks, level, median, runs
+from telemetry_assets.analyses.incidents.arrays import Array, in_blocks, level, median, quantile, runs
 from telemetry_assets.analyses.incidents.expected import Explained
 from telemetry_assets.analyses.incidents.panel import MIN_CELLS, Alarm, Matrix, Panel, Pattern
 from telemetry_assets.analyses.incidents.roles import FULL
@@ -23,6 +23,8 @@ SPIKE_CELLS = 3
 # A shorter blip is the rhythm of a program, such as the pause between two batches.
 MIN_SECONDS = 10
 _HOP = 4
+# A GPU's memory changes by more than this share when a program starts or ends.
+_NEW_PROGRAM = 0.05
 # The usual departure is at least this share of the highest reading, or any flicker of a still series would count.
 _MIN_USUAL = 0.02
 
@@ -96,15 +98,16 @@ def _alarms(
         observed = level(values[first : min(last, next_job)])
         change = level(departure[first:last])
         expected = observed - sign * change
-        # A series that starts at another level is warming up, and one that comes back to its level has recovered.
+        # A series that starts at another level is warming up.
         if first <= born + 1 or not panel.present[row, first - 2 : first].any():
             continue
         # A slow wave or a ramp also leaves the recent level behind, but makes no step.
         step = level(departure[first + 1 : first + 4]) - level(departure[max(0, first - 4) : first - 1])
         if last - first >= HELD_CELLS[-1] and step < max(height / 2, change / 3):
             continue
-        typical = level(rest[born:first]) if first - born > RECENT_CELLS else before
-        if sign * (before - typical) < -change / 2:
+        # One that comes back to a level that it had for much of its past has recovered.
+        familiar = quantile(departure[born:first], 0.7 if last - first >= HELD_CELLS[-1] else 0.5)
+        if first - born > RECENT_CELLS and familiar > change / 2:
             continue
         if not change > max(role.min_change, role.min_share * abs(expected)):
             continue
@@ -124,6 +127,14 @@ def _alarms(
             basis,
             None if basis == "past" else explained.course[row],
         )
+
+
+def _after_new_programs(panel: Panel, row: int) -> Array:
+    """The cells whose recent level is from another program, as a GPU's memory shows. A busy fleet has very many."""
+    memory = panel.related(row, "memory")
+    used = np.zeros(0) if memory is None else panel.values[memory]
+    changes = np.flatnonzero(np.abs(np.diff(used)) > _NEW_PROGRAM * np.fmax(used[1:], used[:-1]))
+    return (changes[:, None] + np.arange(-1, RECENT_CELLS)).clip(0, panel.cells - 1)
 
 
 def _departures(panel: Panel, explained: Explained) -> Iterator[Alarm]:
@@ -149,6 +160,8 @@ def _departures(panel: Panel, explained: Explained) -> Iterator[Alarm]:
         usual = [np.fmax(_usual(each), floor) for each in peaks]
         ratio = np.fmax.reduce([each / its[:, None] for each, its in zip(held, usual, strict=True)])
         for index in np.flatnonzero((ratio >= MIN_RATIO).any(axis=1)):
+            if panel.series[rows[index]].role.part == "work":
+                ratio[index, _after_new_programs(panel, int(rows[index]))] = 0
             yield from _alarms(
                 panel, explained, int(rows[index]), sign, ratio[index], recent[index], float(usual[0][index])
             )

@@ -21,7 +21,7 @@ from telemetry_assets.catalogue.identity import UNKNOWN, role
 from telemetry_assets.catalogue.metric import folded
 from telemetry_assets.signals.clocks import CLOCK, on_one_clock
 from telemetry_assets.signals.traces import SECOND
-from telemetry_assets.storage.experiment import Experiment, in_batches
+from telemetry_assets.storage.experiment import Experiment, among, in_batches
 
 # A trial with more cells than this, over all its series, is judged at a longer step.
 MAX_CELLS = 10_000_000
@@ -93,7 +93,7 @@ def _jobs(experiment: Experiment, trial: str, clock: str) -> tuple[Job, ...]:
 def _fill(values: Matrix, experiment: Experiment, series: pl.DataFrame, start: int, step: int) -> None:
     """Put the mean of each cell into the row that `series` gives in its column `row`."""
     cells = values.shape[1]
-    for batch in in_batches(series.sort("series"), ["series"]):
+    for batch in in_batches(series.sort("series"), ["series"], streamed=True):
         rows = batch["row"].to_numpy()
         if step % grid_step(experiment):
             traces = cell_traces(experiment, batch, step)
@@ -101,7 +101,12 @@ def _fill(values: Matrix, experiment: Experiment, series: pl.DataFrame, start: i
             counts = np.array([len(trace) for trace in found])
             time, value = np.concatenate([t.time for t in found]), np.concatenate([t.value for t in found])
         else:
-            grid = experiment.cells(batch).filter(~pl.col("filled"))
+            grid = (
+                experiment.scan("aligned_grid")
+                .filter(among("series", batch["series"]), ~pl.col("filled"))
+                .select("series", "time", "value")
+                .collect()
+            )
             counts = np.diff(np.searchsorted(grid["series"].to_numpy(), batch["series"]), append=grid.height)
             time, value = grid["time"].to_physical().to_numpy(), grid["value"].to_numpy()
         cell = (time - start) // step
