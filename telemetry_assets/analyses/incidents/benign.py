@@ -126,7 +126,7 @@ def _gpu_job_changed(alarm: Alarm) -> bool:
 
 
 def _own_pace(alarm: Alarm) -> bool:
-    """How much a GPU does is up to its program, unless it had kept pace with peers that carry on."""
+    """How much a GPU or a node does is up to its program, unless it had kept pace with peers that carry on."""
     peers = alarm.panel.peers(alarm.row, alarm.first)
     before, during = _levels(alarm, peers)
     expected = alarm.expected or 0

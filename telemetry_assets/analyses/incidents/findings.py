@@ -25,7 +25,7 @@ _ADVICE = {
     "errors": "Read its logs for that time, and check the hardware or the service behind the errors.",
     "latency": "Check what it calls and what shares its machine, and whether anything was changed then.",
     "throughput": "Check whether it was sent fewer requests or failed to serve them.",
-    "work": "Check what feeds this GPU, and whether its process is stuck.",
+    "work": "Check what feeds it with work, and whether its process is stuck.",
     "clock": "Check this GPU's throttle reasons, power limit and cooling.",
 }
 _EXAMINED = {"memory": "a memory leak", "heat": "overheating", "latency": "a sudden rise in latency"}

@@ -40,6 +40,9 @@ INCIDENTS = Table(
 )
 
 
+_HOURS = {"gpu": "GPU-hours", "node": "host-hours", "pod": "pod-hours"}
+
+
 class Incidents(NamedTuple):
     """`topics` are those of the judged series, and `trends` is what `windows.worsening` gives."""
 
@@ -64,10 +67,16 @@ def cost(event: Event) -> tuple[float, str] | None:
     for alarm in event.alarms:
         series, hours = alarm.series, (alarm.stop - alarm.start) / SECOND / 3600
         compared = len(alarm.panel.peers(alarm.row, alarm.first))
-        if series.role.topic in ("work", "throughput") and alarm.expected and alarm.change < 0 and compared:
+        if (
+            series.role.topic in ("work", "throughput")
+            and alarm.expected
+            and alarm.change < 0
+            and compared
+            and series.kind in _HOURS
+        ):
             return (
                 hours * -alarm.change / alarm.expected,
-                "GPU-hours" if series.kind == "gpu" else "pod-hours",
+                _HOURS[series.kind],
             )
     lead = event.lead
     power = lead.panel.related(lead.row, "power")
