@@ -1,57 +1,50 @@
 """What every page shares: the templates, and the rules that keep data from becoming markup."""
 
-import json
-import math
+import base64
+import gzip
 import re
-from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+import msgspec
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
 from telemetry_assets import words
 from telemetry_assets.analyses.shared import charts
 
-# Plotly reads a little HTML in any text. Only these keys hold our own.
-_TEMPLATE_KEYS = ("hovertemplate", "texttemplate")
+_MAX_PLAIN_BYTES = 50_000
+_CODE = r"(?<!\w)`(?P<code>[^`]+)`(?!\w)"
 
 
-def _as_text(item: Any) -> Any:
-    if isinstance(item, str):
-        return item.replace("&", "&amp;").replace("<", "&lt;").replace("&lt;br>", "<br>")
-    if isinstance(item, dict):
-        return {key: value if key in _TEMPLATE_KEYS else _as_text(value) for key, value in item.items()}
-    if isinstance(item, list):
-        with suppress(TypeError, OverflowError):  # Most lists hold finite numbers alone.
-            if math.isfinite(sum(filter(None, item))):
-                return item
-        return [_as_text(value) for value in item]
-    return None if isinstance(item, float) and not math.isfinite(item) else item
+def _json(content: Any) -> Markup:
+    """JSON that cannot end the script element which holds it. NaN becomes null."""
+    return Markup(msgspec.json.encode(content, enc_hook=float).decode().replace("<", "\\u003c"))
 
 
-def _figure_json(figure: dict[str, Any]) -> Markup:
-    return Markup(json.dumps(_as_text(figure), separators=(",", ":")).replace("<", "\\u003c"))
+def _data(content: Any) -> Markup:
+    """An element for the page's `load`. Large data is compressed, so that whole tables fit in a report."""
+    text = _json(content)
+    if len(text) <= _MAX_PLAIN_BYTES:
+        return Markup('<script type="application/json">{}</script>').format(text)
+    packed = base64.b64encode(gzip.compress(text.encode(), 4, mtime=0)).decode()
+    return Markup(f'<script type="application/gzip">{packed}</script>')
 
 
-def _prose(text: str | None) -> Markup:
-    """Escape a sentence, and set what stands between backticks as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text or ""))))
+@pass_context
+def _prose(context: Context, text: str | None) -> Markup:
+    """Escape a sentence, and set what stands between backticks as code, except in the page's `literal` names."""
+    safe = str(escape(text or ""))
+    for name in context.get("literal", ()):
+        safe = safe.replace(escape(name), str(escape(name)).replace("`", "&#96;"))
+    return Markup(re.sub(_CODE, r"<code>\g<code></code>", safe))
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, int):
-        return f"{value:,}"
-    if isinstance(value, float):
-        return words.figure(value, 4) if math.isfinite(value) else "–"
-    return "–" if value is None else str(value)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+def _cost(value: float, unit: str | None) -> str:
+    """Energy is in the unit that the sentences use for that amount."""
+    return words.energy(value * 3.6e6) if unit == "kWh" else words.amount(value, unit)
 
 
 @cache
@@ -68,8 +61,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure_json": _figure_json, "prose": _prose, "cell": _cell}
-    environment.tests["numeric"] = _is_number
+    environment.filters |= {"json": _json, "data": _data, "prose": _prose, "cost": _cost}
     environment.globals |= {"words": words, "plotly": _plotly, "colours": list(charts.COLOURS)}
     return environment
 

@@ -1,13 +1,14 @@
 """One experiment's report."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from telemetry_assets.analyses.shared.blocks import Block, Chart, Rows, rows
-from telemetry_assets.report.headline import TOP_FINDINGS, findings_and_figures, headline
+from telemetry_assets.analyses.shared.blocks import MAX_ROWS, Block, Chart, Heading, Rows, rows
+from telemetry_assets.report import first_screen, lookup
+from telemetry_assets.report.headline import TOP_FINDINGS, Row, findings_and_figures, headline
 from telemetry_assets.report.html import render
 from telemetry_assets.storage.experiment import Experiment
 
@@ -22,7 +23,6 @@ _FILE_COLUMNS = {
     "filtered": "Filtered",
     "reason": "Note",
 }
-_MAX_FINDINGS = 40
 _REJECT_COLUMNS = {"file": "File", "line": "Line", "reason": "Reason"}
 
 
@@ -33,6 +33,14 @@ class Section(NamedTuple):
     ran: bool
     reason: str | None
     blocks: Sequence[Block]
+
+
+class Part(NamedTuple):
+    """What stands under one heading of a section, or before the first."""
+
+    heading: str | None
+    is_open: bool
+    layout: list[tuple[str, Any]]
 
 
 def laid_out(blocks: Sequence[Block]) -> list[tuple[str, Any]]:
@@ -58,35 +66,61 @@ def _input_tables(experiment: Experiment) -> list[Rows]:
         pl.col("status") != "skipped", -pl.col("rejected"), maintain_order=True
     )
     rejects = experiment.scan("rejects")
-    shown = rows(
-        "Rejected records", rejects.head(50).collect(), _REJECT_COLUMNS, "All are in the table `rejects`."
-    )
+    shown = rows("Rejected records", rejects.head(MAX_ROWS).collect(), _REJECT_COLUMNS)
     shown.total = int(files["rejected"].sum())
     return [rows("Files", files, _FILE_COLUMNS), shown]
+
+
+def _parts(section: Section, linked: Collection[str]) -> list[Part]:
+    """A part is open if it has the section's first chart or table, or a chart that a finding links to."""
+    groups: list[tuple[str | None, list[Block]]] = [(None, [])]
+    for block in section.blocks:
+        if isinstance(block, Heading):
+            groups.append((block.text, []))
+        else:
+            groups[-1][1].append(block)
+    first = next((block for block in section.blocks if isinstance(block, Chart | Rows)), None)
+
+    def opens(block: Block) -> bool:
+        return block is first or (isinstance(block, Chart) and f"{section.name}-{block.id}" in linked)
+
+    return [Part(heading, any(map(opens, blocks)), laid_out(blocks)) for heading, blocks in groups if blocks]
+
+
+def _with_members(finding: Row) -> Row:
+    names = list(dict.fromkeys(json.loads(finding.get("members") or "[]")))
+    frame = pl.DataFrame({"name": names}, {"name": pl.String})
+    title = finding["code"].replace("_", " ").capitalize()
+    return finding | {"members": names, "table": rows(title, frame, {"name": "Name"})}
 
 
 def report_page(experiment: Experiment, sections: Sequence[Section], without_findings: str) -> str:
     checks = [
         row | {"offenders": json.loads(row["offenders"])} for row in experiment.table("checks").to_dicts()
     ]
-    findings, figures = findings_and_figures(experiment)
-    # What an experiment is about comes before the analyses that any data gets.
-    foremost = next((row["analysis"] for row in (*findings, *figures)), None)
-    shown = sorted((s for s in sections if s.ran and s.blocks), key=lambda section: section.name != foremost)
+    findings, figures = (list(map(_with_members, found)) for found in findings_and_figures(experiment))
+    by_name = {section.name: section for section in sections}
+    blocks = first_screen.in_order({s.name: s.blocks for s in sections if s.ran}, [*findings, *figures])
+    shown, linked = [by_name[name] for name in blocks], {finding["chart"] for finding in findings}
     return render(
         "report.html",
         name=experiment.name,
         top=TOP_FINDINGS,
-        most=_MAX_FINDINGS,
+        max_rows=MAX_ROWS,
         headline=headline(experiment),
+        tiles=first_screen.tiles(blocks),
+        picture=first_screen.picture(blocks),
         findings=findings,
         figures=figures,
         without_findings=without_findings,
+        lookup=lookup.page_data(experiment, [*findings, *figures]),
+        literal=lookup.names_with_backticks(experiment),
         anchors={f"{s.name}-{block.id}" for s in shown for block in s.blocks if isinstance(block, Chart)},
         titles={section.name: section.title for section in sections},
         failed=[check for check in checks if not check["passed"]],
         passed=[check for check in checks if check["passed"]],
         input_tables=laid_out(_input_tables(experiment)),
-        sections=[(section, laid_out(section.blocks)) for section in shown],
+        sections=[(section, _parts(section, linked)) for section in shown],
+        opened={*list(blocks)[:1], *(row["analysis"] for row in findings[:TOP_FINDINGS])},
         absent=[section for section in sections if not section.ran],
     )

@@ -24,6 +24,7 @@ READS = (
     "rejects",
     "records",
     "signal_series",
+    "signals",
 )
 
 Results = Sequence[tuple[Analysis[Any], Result]]

@@ -10,10 +10,14 @@ from telemetry_assets.catalogue.identity import UNKNOWN
 
 Figure = dict[str, Any]
 
-MAX_ROWS = 200
+MAX_ROWS = 100_000
+# Beyond these digits a number shows only the rounding errors of its arithmetic.
+_DIGITS = 12
 
 
 class Heading(msgspec.Struct, tag=True):
+    """Starts a part of a section, which is closed unless it comes first or a finding links to a chart in it."""
+
     text: str
 
 
@@ -44,7 +48,7 @@ class Chart(msgspec.Struct, tag=True):
 
 
 class Rows(msgspec.Struct, tag=True):
-    """A table that sorts and downloads. Build it with `rows`."""
+    """A table to search, sort and download. Build it with `rows`."""
 
     title: str
     header: list[str]
@@ -57,9 +61,14 @@ Block = Heading | Text | Stats | Chart | Rows
 
 
 def rows(title: str, frame: pl.DataFrame, columns: Mapping[str, str], note: str = "") -> Rows:
-    """The first rows of a frame, so sort what matters to the top. `columns` maps names to headers with units."""
+    """A whole frame, up to `MAX_ROWS`, with what matters sorted to the top.
+
+    `columns` maps names to headers with units. Keep numbers as numbers: the page formats them.
+    """
     shown = frame.head(MAX_ROWS).select(*columns)
-    shown = shown.with_columns(pl.col(pl.Datetime).dt.strftime("%Y-%m-%d %H:%M:%S"))
+    shown = shown.with_columns(
+        pl.col(pl.Datetime).dt.strftime("%Y-%m-%d %H:%M:%S"), pl.col(pl.Float64).round_sig_figs(_DIGITS)
+    )
     return Rows(title, list(columns.values()), [list(row) for row in shown.rows()], frame.height, note)
 
 
