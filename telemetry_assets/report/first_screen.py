@@ -10,7 +10,13 @@ Sections = Mapping[str, Sequence[Block]]
 # Analyses that nearly any data gets. They support the ones that say what an experiment is about.
 SUPPORTING = ("incidents", "drivers", "regimes", "features", "clusters", "profile")
 # The chart of each analysis that shows where the time or the energy went.
-PICTURES = {"render": "time-budget", "efficiency": "classes", "energy": "consumers", "regimes": "shares"}
+PICTURES = {
+    "render": "time-budget",
+    "jobs": "users",
+    "efficiency": "classes",
+    "energy": "consumers",
+    "regimes": "shares",
+}
 _MAX_TILES, _LEADING_TILES = 6, 4
 
 

@@ -1,43 +1,24 @@
 import csv
 import json
 
+import polars as pl
 import pytest
 
 import telemetry_assets
 from telemetry_assets.analyses.registry import ANALYSES
-from telemetry_assets.report import server
+from telemetry_assets.analyses.shared import blocks, charts
+from telemetry_assets.cli.demo import RECORDED, SIMULATED
+from telemetry_assets.report import first_screen, server
+from telemetry_assets.report.page import Section, report_page
 from telemetry_assets.report.publish import write_overview
 from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import support
+from telemetry_assets_tests.report import browsing
+from telemetry_assets_tests.report.browsing import opened
 from telemetry_assets_tests.samples import at, every, meter, reply, series, write
 
-# For each chart: its title, whether any of its traces has a value, and whether anything was drawn.
-EVERY_CHART = """async () => {
-  const filled = (data) => Array.isArray(data) ? data.some(filled) : data !== null && data !== undefined;
-  return [...document.querySelectorAll('.panel')].flatMap((panel) =>
-    [...panel.querySelectorAll('script')].map((script, index) => {
-      const traces = JSON.parse(script.textContent).data;
-      const marks = '.point, .js-line, .js-fill, .hm image, .box, .violin, .slice, .contour';
-      return {
-        title: panel.querySelectorAll('.anchor')[index].id,
-        values: traces.some((trace) => ['x', 'y', 'z', 'r', 'values', 'median'].some((key) => filled(trace[key]))),
-        drawn: panel.querySelector(marks) !== null,
-        reading: panel.querySelectorAll('figcaption')[index].textContent.trim().length > 0,
-      };
-    }));
-}"""
-
-
-def opened(browser, path, width=1280):
-    page = browser.new_page(viewport={"width": width, "height": 800})
-    page.set_default_timeout(180_000)
-    page.faults = []
-    page.on("console", lambda message: message.type == "error" and page.faults.append(message.text))
-    page.on("pageerror", lambda error: page.faults.append(str(error)))
-    page.on("request", lambda r: r.url.startswith(("file:", "data:", "blob:")) or page.faults.append(r.url))
-    page.goto(path.as_uri())
-    page.wait_for_selector("body[data-ready]")
-    return page
+DEMOS = (*(f"simulated-{name}" for name in SIMULATED), *(f"recorded-{name}" for name in RECORDED))
+HOSTS = ('<img src=x onerror="document.title=1">', '=HYPERLINK("x")', "rack<br>2", "`a` & `b`", "n4", "n5")
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +27,26 @@ def demo(tmp_path_factory):
     done = support.telemetry(home.root, "demo", "--no-ui")
     assert done.returncode == 0, done.stderr
     return home
+
+
+@pytest.fixture(scope="module")
+def odd_names(tmp_path_factory):
+    """Each host draws 100 W more than the one before, and the fourth 2 kW."""
+    folder = tmp_path_factory.mktemp("names")
+    power = [
+        series("platform_power_watts", every(60, [watts, watts + 2, watts + 1] * 4), instance=host)
+        for host, watts in zip(HOSTS, (100, 200, 300, 2000, 400, 500), strict=True)
+    ]
+    reply(folder / "=1+1 <b>.json", *power, series("</script><b>%{x}", every(60, [1, 4, 2] * 4)))
+    write(folder / "a.json", '{"status":"error","error":"</div><img src=x>"}')
+    return support.analyse(folder, "energy", "profile", name="<i>x")
+
+
+def saved(page, table):
+    with page.expect_download() as download:
+        table.get_by_role("button", name="CSV").click()
+    with download.value.path().open(encoding="utf-8-sig") as file:
+        return download.value.suggested_filename, list(csv.DictReader(file))
 
 
 @pytest.mark.slow
@@ -60,52 +61,125 @@ def test_the_demo_shows_every_analysis_with_findings(demo):
     assert checks.filter(name="analyses")["passed"].all()
 
 
-@pytest.mark.parametrize("width", [1280, 390])
+@pytest.mark.parametrize("name", DEMOS)
 @pytest.mark.slow
-def test_every_demo_page_opens_offline_with_no_error_and_no_empty_chart(demo, browser, width):
-    reports = sorted((demo.root / "reports").glob("*/report.html"))
-    assert len(reports) == 8
-    for path in (*reports, demo.root / "reports" / "index.html"):
-        page = opened(browser, path, width)
-        charts = page.evaluate(EVERY_CHART)
-        assert [chart["title"] for chart in charts if not all(chart.values())] == [], path
-        assert charts or path.name == "index.html"
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, path
-        assert page.evaluate(
-            "[...document.querySelectorAll('a[href^=\"#\"]')].every((a) => document.getElementById(a.hash.slice(1)))"
-        )
-        assert page.faults == [], path
-        assert ("simulated" in page.locator("h1").inner_text()) == path.parent.name.startswith("simulated")
-        page.close()
+def test_a_demo_report_answers_without_the_command_line(demo, browser, name):
+    analysed = support.Analysed(demo, name)
+    page = opened(browser, demo.root / "reports" / name / "report.html", 390, "dark", everything=True)
+    assert ("simulated" in page.locator("h1").inner_text()) == name.startswith("simulated")
+    assert page.evaluate("checks.emptyCharts()") == []
+    assert page.evaluate("checks.outOfView()") == []
 
+    for analysis in ANALYSES:
+        stored = [block for block in analysed.result(analysis.name).blocks if isinstance(block, blocks.Rows)]
+        stored = [table for table in stored if table.cells]
+        shown = page.evaluate("checks.tables", f"#{analysis.name}")
+        assert [table["file"] for table in shown] == [f"{table.title}.csv" for table in stored]
+        for table, block in zip(shown, stored, strict=True):
+            browsing.assert_same_table(table, block)
 
-@pytest.mark.slow
-def test_names_stay_text_and_tables_sort_and_download(tmp_path, browser):
-    hosts = ['<img src=x onerror="document.title=1">', '=HYPERLINK("x")', "<a href='x'>link<script>"]
-    load = [
-        series("node_load1", every(60, [n + 1, n + 3, n + 2] * 4), instance=host)
-        for n, host in enumerate(hosts)
-    ]
-    reply(tmp_path / "in" / "=1+1 <b>.json", *load, series("</script><b>%{x}", every(60, [1, 4, 2] * 4)))
-    write(tmp_path / "in" / "a.json", '{"status":"error","error":"</div><img src=x>"}')
-    page = opened(browser, support.analyse(tmp_path / "in", name="<i>x").report())
+    for finding in analysed.findings.to_dicts():
+        card, members = f'[data-rank="{finding["rank"]}"]', sorted(set(json.loads(finding["members"])))
+        if len(members) > 1:
+            (table,) = page.evaluate("checks.tables", card)
+            assert sorted(name for (name,) in browsing.parsed(table["csv"])[1:]) == members
+        assert page.evaluate("checks.follow", card) == [finding["chart"] or finding["analysis"]] * 2
     assert page.faults == []
-    assert page.locator("h1").inner_text() == "<i>x"
-    assert page.locator("main img, main i, main svg a").count() == 0
-    assert any("<img src=x" in label for label in page.locator("main svg text").all_text_contents())
+    page.close()
 
-    page.get_by_text("What became of each file").click()
-    files = page.locator("#quality .rows").first
-    for order in (["0", "48"], ["48", "0"]):
-        files.get_by_role("button", name="Records").click()
-        assert files.locator("td:nth-child(4)").all_inner_texts() == order
-    with page.expect_download() as download:
-        files.get_by_role("button", name="CSV").click()
-    with download.value.path().open(encoding="utf-8-sig") as saved:
-        assert [(row["File"], row["Records"]) for row in csv.DictReader(saved)] == [
-            ("'=1+1 <b>.json", "48"),
-            ("a.json", "0"),
-        ]
+
+@pytest.mark.slow
+def test_the_first_screen_has_figures_a_picture_and_findings_and_the_rest_waits(demo, browser):
+    page = opened(browser, demo.root / "reports" / "simulated-render" / "report.html")
+    for part in ("header .stats", "#picture .main-svg", ".finding"):
+        box = page.locator(part).first.bounding_box()
+        assert box["y"] + box["height"] < page.viewport_size["height"]
+    assert "Host time by phase" in page.locator("#picture h4").inner_text()
+    assert page.locator("#profile .main-svg").count() == 0
+    page.get_by_role("link", name="Profile").click()
+    page.locator("#profile .main-svg").first.wait_for()
+    page.get_by_role("link", name="All experiments").click()
+    assert page.locator("h1").inner_text() == "Experiments"
+    assert page.faults == []
+    page.close()
+
+
+@pytest.mark.slow
+def test_each_picture_of_the_first_screen_exists(demo):
+    for analysis, chart in first_screen.PICTURES.items():
+        results = (support.Analysed(demo, name).result(analysis) for name in DEMOS)
+        assert any(getattr(block, "id", None) == chart for result in results for block in result.blocks)
+
+
+@pytest.mark.slow
+def test_names_stay_as_typed_and_one_can_be_selected(odd_names, browser):
+    page = opened(browser, odd_names.report(), everything=True)
+    assert page.locator("h1").inner_text() == "<i>x"
+    assert page.locator("main img, main i, main svg a, main svg .line + .line").count() == 0
+    assert {"rack<br>2", "`a` & `b`"} <= set(page.locator("#picture svg text").all_text_contents())
+    assert "The machine `a` & `b` used" in page.locator("#picture figcaption").inner_text()
+    assert page.locator("#key-figures code, #picture code").count() == 0
+    assert page.locator("#features code, footer code").count() > 0
+    _, files = saved(page, page.locator("#quality .rows").first)
+    assert {row["File"]: row["Records"] for row in files} == {"'=1+1 <b>.json": "84", "a.json": "0"}
+
+    page.get_by_label("Look up a host").fill("RACK")
+    page.keyboard.press("Enter")
+    page.locator("dialog .main-svg").first.wait_for()
+    assert page.locator("dialog h2").inner_text() == "rack<br>2 host"
+    lines = dict(page.evaluate("document.querySelector('dialog .chart').data.map((t) => [t.name, t.y])"))
+    assert lines["rack&lt;br>2"] == [300, 302, 301] * 4
+    assert lines["Median of the others"] == [400, 402, 401] * 4
+    assert "Meters" in page.locator("dialog .own-rows h4").all_inner_texts()
+    assert page.faults == []
+    page.close()
+
+
+@pytest.mark.slow
+def test_a_long_table_is_searched_and_sorted_whole_and_a_cut_one_says_so(
+    odd_names, browser, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(blocks, "MAX_ROWS", 5000)
+    users = pl.select(user=pl.format("user{}", pl.int_range(6000)), hours=pl.int_range(6000) * 0.5)
+    names = [
+        f"container_cpu_usage_of_the_{middle}_part_in_all_namespaces_total" for middle in ("first", "second")
+    ]
+    bars = charts.bars(pl.DataFrame({"name": names, "size": [1, 2]}), "name", "size", "Size")
+    content = [
+        blocks.rows("Users", users, {"user": "User", "hours": "Hours"}),
+        blocks.Chart("c", "C", bars, "R"),
+    ]
+    report = report_page(odd_names.experiment, [Section("energy", "Use", "Who?", True, None, content)], "")
+    write(tmp_path / "report.html", report)
+    page = opened(browser, tmp_path / "report.html", 390)
+    assert len(set(page.locator("#picture .ytick").all_text_contents())) == 2
+
+    table = page.locator("#energy .rows")
+    for _ in ("ascending", "descending"):
+        table.get_by_role("button", name="Hours").click()
+    assert table.locator("td").all_inner_texts()[:2] == ["user4999", "2,500"]
+    table.locator(".scroll").evaluate("(box) => box.scrollTo(0, box.scrollHeight)")
+    table.get_by_text("user4920").wait_for()
+    table.get_by_role("searchbox").fill("USER1234")
+    assert table.locator("td").all_inner_texts() == ["user1234", "617"]
+    name, rows = saved(page, table)
+    assert (name, len(rows), rows[0]["Hours"]) == ("Users (first 5000 of 6000 rows).csv", 5000, "2499.5")
+    table.get_by_role("link", name="user1234").click()
+    page.get_by_text("At 617 it ranks 3,766 of 5,000.").wait_for()
+    assert page.faults == []
+    page.close()
+
+
+@pytest.mark.slow
+def test_a_report_works_in_firefox(demo, tmp_path):
+    report = demo.root / "reports" / "simulated-energy" / "report.html"
+    result = browsing.in_firefox(report, "#energy", tmp_path)
+    assert (result["faults"], result["empty"], result["selected"]) == ([], [], True)
+    stored = support.Analysed(demo, "simulated-energy").result("energy").blocks
+    tables = [block for block in stored if isinstance(block, blocks.Rows) and block.cells]
+    assert tables
+    for table, block in zip(result["tables"], tables, strict=True):
+        browsing.assert_same_table(table, block)
 
 
 @pytest.mark.slow

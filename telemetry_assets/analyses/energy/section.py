@@ -234,7 +234,8 @@ def _jobs(balance: Balance) -> Iterator[Block]:
         ):
             yield _intensity(tariff.steps)
     headers = {"job": "Job", "name": "Name", "hosts": "Hosts", "start": "Start (UTC)", "joules": "Energy"}
-    optional = {"coverage": "Coverage (%)", "carbon_grams": "Carbon (g)", "cost": "Cost"}
+    cost = f"Cost ({balance.currency or 'in the currency of the price'})"
+    optional = {"coverage": "Coverage (%)", "carbon_grams": "Carbon (g)", "cost": cost}
     optional |= {"greenest_start": "Greenest start (UTC)", "carbon_saving_grams": "Saving (g)"}
     headers |= {column: header for column, header in optional.items() if jobs[column].count()}
     note = "Jobs that run on one machine together share its energy by the CPUs and GPUs that they hold."

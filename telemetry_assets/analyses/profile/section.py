@@ -44,8 +44,7 @@ def _clipped(label: str) -> str:
 
 def _distinct(labels: list[str]) -> list[str]:
     """Labels for a category axis, on which equal ones would merge."""
-    clipped = [_clipped(label) for label in labels]
-    return [f"{label} #{at + 1}" if clipped.count(label) > 1 else label for at, label in enumerate(clipped)]
+    return [f"{label} #{at + 1}" if labels.count(label) > 1 else label for at, label in enumerate(labels)]
 
 
 def _unit(metric: Metric) -> str:

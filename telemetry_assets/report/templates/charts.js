@@ -5,7 +5,7 @@ const THICKEST_BAR_PIXELS = 44;
 const FRAME_PIXELS = 80, LABEL_PIXELS = 200;
 const PHONE_PIXELS = 420;
 // The darkest and palest colours of the figures stand for the theme's text and background.
-const THEME_COLOURS = { "#222222": "--ink", "#F7F7F7": "--grid", "#EEF3F7": "--grid", "#5C1F00": "--red" };
+const THEME_COLOURS = { "#222222": "--ink", "#F7F7F7": "--grid", "#EEF3F7": "--grid", "#DDE1E6": "--edge", "#5C1F00": "--red" };
 
 const themed = (name) => getComputedStyle(document.body).getPropertyValue(name).trim();
 

@@ -8,11 +8,7 @@ import polars as pl
 from telemetry_assets import words
 from telemetry_assets.analyses.clusters.describe import MAX_MARKS, Clusters, Kind, mirrors_hosts, verdict
 from telemetry_assets.analyses.clusters.grouping import MAX_CLUSTERS, Grouping
-from telemetry_assets.analyses.clusters.members import (
-    Members,
-    format_value,
-    named,
-)
+from telemetry_assets.analyses.clusters.members import Members, named
 from telemetry_assets.analyses.clusters.section import by_host
 from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Stats, Text, rows
@@ -99,12 +95,12 @@ def _host_blocks(work: Clusters) -> Iterator[Block]:
     yield from by_host.stacked_charts(work)
     if work.hosts.height:
         cells = [
-            (trial, host, named(name)[0], format_value(name, value), format_value(name, median))
+            (trial, host, *named(name), value, median)
             for trial, host, name, value, median in work.hosts[
                 "trial", "host", "feature", "value", "median"
             ].rows()
         ]
-        headers = {name: name for name in ("Trial", "Host", "Reading", "Its mean", "Median host")}
+        headers = {name: name for name in ("Trial", "Host", "Reading", "Unit", "Its mean", "Median host")}
         yield rows("Outlying hosts", pl.DataFrame(cells, list(headers), orient="row"), headers)
     if work.crowded.height:
         headers = {"trial": "Trial", "host": "Host", "cpu": "CPU", "threads": "Threads"}

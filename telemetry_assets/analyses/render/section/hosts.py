@@ -39,15 +39,12 @@ def blocks(work: Render) -> Iterator[Block]:
         )
     columns = {"host": "Host", **trial_header(log.tasks), "tasks": "Tasks", "mean_seconds": "Mean task (s)"}
     columns |= {"slowdown_percent": "Slowdown on equal tasks (%)", "speed_group": "Group"}
-    columns = {"end": "End"} | {name: header for name, header in columns.items() if hosts[name].count()}
-    ends = both_ends(hosts, "mean_seconds", _ENDS, ("Slowest", "Fastest"))
-    note = "The means depend on which tasks a host got, and the slowdown does not. Every host is in `render_hosts`."
-    yield _ends_chart(log, ends)
-    yield rows("The slowest and fastest hosts", ends, columns, note)
+    columns = {name: header for name, header in columns.items() if hosts[name].count()}
+    yield _ends_chart(log, both_ends(hosts, "mean_seconds", _ENDS, ("Slowest", "Fastest")))
     yield _tasks_chart(hosts)
-    yield rows(
-        "Hosts with the most and fewest tasks", both_ends(hosts, "tasks", 3, ("Most", "Fewest")), columns
-    )
+    slowest_first = hosts.sort("mean_seconds", descending=True, nulls_last=True, maintain_order=True)
+    note = "The means depend on which tasks a host got, and the slowdown does not."
+    yield rows("Every host", slowest_first, columns, note)
 
 
 def _speed_chart(log: Log, name: str, speeds: Speeds) -> Chart:

@@ -49,7 +49,7 @@ def time_blocks(log: Log, idle: Idle, phases: pl.DataFrame) -> list[Block]:
 
 
 def _own_name(log: Log, phase: str) -> str:
-    return f"{phase}, outside its inner phases" if phase in log.inside.values() else phase
+    return f"{phase} (own part)" if phase in log.inside.values() else phase
 
 
 def _budget(log: Log, idle: Idle, phases: pl.DataFrame) -> Chart:
