@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
-_PREFIXED_UNITS = ("W", "J", "B", "B/s", "Hz", "Wh")
+_PREFIXED_UNITS = ("W", "J", "B", "B/s", "Hz", "Wh", "FLOP/s")
 
 
 def figure(value: float | None, digits: int = 3) -> str:

@@ -1,10 +1,11 @@
 """A member that is worse than its peers throughout, so that its own past shows nothing."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from telemetry_assets.analyses.incidents.arrays import Array, filled, level, median, quantile
+from telemetry_assets.analyses.incidents.arrays import Array, filled, in_blocks, level, median, quantile
 from telemetry_assets.analyses.incidents.panel import MIN_CELLS, MIN_PEERS, Alarm, Panel, Rows
 
 # An outlier is this many standard deviations from the other members, estimated from their median deviation.
@@ -21,6 +22,12 @@ def _stands_out(gaps: Array, member: int) -> bool:
     others = np.delete(gaps, member)
     centre = level(others)
     return bool(gaps[member] - centre >= MIN_DEVIATIONS * 1.48 * level(np.abs(others - centre)))
+
+
+def _throughout(worse: Array) -> bool:
+    """Whether a member is behind in nearly every tenth of the time. Single readings may be too noisy to tell."""
+    tenths = median(in_blocks(worse[None], math.ceil(len(worse) / 10)))[0]
+    return bool(quantile(tenths, 0.15) > level(worse) / 3)
 
 
 def _in_step(values: Array, common: Array) -> Array:
@@ -45,11 +52,7 @@ def _laggards(panel: Panel, rows: Rows, first: int, last: int, declared: bool) -
     in_step = np.ones(len(rows), bool) if declared else _in_step(values, common)
     for member in np.flatnonzero(large & in_step) if in_step.mean() > 0.5 else ():
         cells = np.flatnonzero(np.isfinite(worse[member]))
-        if (
-            len(cells) >= MIN_CELLS
-            and quantile(worse[member], 0.2) > gaps[member] / 3
-            and _stands_out(gaps, member)
-        ):
+        if len(cells) >= MIN_CELLS and _throughout(worse[member, cells]) and _stands_out(gaps, member):
             observed = level(values[member, cells])
             course = np.pad(common, (first, panel.cells - last), constant_values=np.nan)
             span = first + int(cells[0]), first + int(cells[-1]) + 1

@@ -127,6 +127,9 @@ def section(work: Incidents) -> Iterator[Block]:
         return
     rows = incident_rows(work)
     yield _timeline(rows)
+    yield Text(
+        "Each chart shows an incident's likeliest origin against what was expected of it, and up to four peers."
+    )
     groups = important(work)
     for number, incident in [
         *(group[0] for group in groups),
