@@ -63,6 +63,7 @@ def _facts(job: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
         re.sub(r",(?![^\[]*\])", ", ", job["node_list"] or "") or (job["nodes"] and str(job["nodes"])),
     )
     yield "CPU", _share(job["cpu_percent"], job["cpus"] and count(round(job["cpus"]), "CPU"))
+    yield "CPU time", f"{figure(job['used_cpu_hours'])} h" if job["used_cpu_hours"] else None
     yield (
         "Memory",
         _share(job["memory_percent"], job["memory_bytes"] and f"{figure(job['memory_bytes'] / GIB)} GiB"),

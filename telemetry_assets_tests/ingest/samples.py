@@ -149,6 +149,18 @@ node_cpu_seconds_total{cpu="0",mode="user"} 77.5 1738324800000
 node_load1{site="zürich"} 0.25 1738324800000
 """,
     ),
+    "PBS log": (
+        "pbs",
+        "20250131",
+        "01/31/2025 12:00:00;E;7.head;user=zoë start=1738321200 end=1738324800 Exit_status=0 "
+        "resources_used.walltime=01:00:00\n",
+    ),
+    "ClusterCockpit job": (
+        "clustercockpit",
+        "meta.json",
+        '{"jobId": 7, "user": "zoë", "startTime": 1738321200, "duration": 3600, "numNodes": 1,\n'
+        '"jobState": "completed", "resources": [{"hostname": "n1"}]}\n',
+    ),
     "pod trial": (
         "pod_trial",
         "bert_r2_20250131_120000_timestamps.txt",

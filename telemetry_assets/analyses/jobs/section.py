@@ -11,12 +11,10 @@ from telemetry_assets.analyses.jobs.rules import CPU_HOURS, RESERVED, rules
 from telemetry_assets.analyses.jobs.totals import DIMENSIONS, Batch
 from telemetry_assets.analyses.jobs.waits import PLACE
 from telemetry_assets.analyses.shared import charts
-from telemetry_assets.analyses.shared.blocks import Block, Chart, Heading, Stats, Text, filled_rows
+from telemetry_assets.analyses.shared.blocks import MAX_ROWS, Block, Chart, Heading, Stats, Text, filled_rows
 from telemetry_assets.words import count, duration, figure, listing, percent
 
 _BARS = 15
-# More rows would make the page too large to open.
-_MAX_LISTED = 50_000
 _GIGA = 1e9
 _HOURS = {"cpu_hours": "CPU-hours", "gpu_hours": "GPU-hours"}
 _EFFICIENCY = {
@@ -47,11 +45,12 @@ def section(batch: Batch) -> Iterator[Block]:
     }
     columns |= _HOURS | _EFFICIENCY | {"kwh": "Energy (kWh)", "energy_source": "Energy from"}
     filled = {name: header for name, header in columns.items() if batch.jobs[name].count()} or {"job": "Job"}
-    largest = batch.jobs["cpu_hours"].fill_null(0).top_k(min(_MAX_LISTED, batch.jobs.height)).min()
+    # Sorting only the rows that the page can hold spares a copy of a million jobs.
+    largest = batch.jobs["cpu_hours"].fill_null(0).top_k(min(MAX_ROWS, batch.jobs.height)).min()
     listed = batch.jobs.select(*filled, size=pl.col("cpu_hours").fill_null(0)).filter(
         pl.col("size") >= largest
     )
-    listed = listed.sort("size", descending=True, maintain_order=True).head(_MAX_LISTED)
+    listed = listed.sort("size", descending=True, maintain_order=True).head(MAX_ROWS)
     part = f"These are the {listed.height:,} largest of {batch.jobs.height:,} jobs. " * (
         listed.height < batch.jobs.height
     )

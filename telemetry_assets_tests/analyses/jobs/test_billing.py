@@ -3,10 +3,15 @@
 import json
 from datetime import UTC, datetime
 
+import polars as pl
 import pytest
 
+from telemetry_assets.analyses.jobs.attempts import job_table
 from telemetry_assets.analyses.jobs.billing import IDLE, bill
-from telemetry_assets.settings.jobs import BillingSettings
+from telemetry_assets.analyses.jobs.roofline import with_classes
+from telemetry_assets.schemas.jobs import JOB_RECORDS
+from telemetry_assets.settings.jobs import BillingSettings, JobSettings
+from telemetry_assets.storage.experiment import Experiment
 from telemetry_assets_tests import support
 
 FEBRUARY = 2026 * 12 + 1
@@ -73,6 +78,31 @@ def test_an_experiment_that_repeats_another_adds_nothing(node):
     again.name = "again"
     for name in ("kwh", "cpu_hours"):
         assert column([node.experiment, again], name) == pytest.approx(column([node.experiment], name))
+
+
+def test_jobs_that_were_stored_only_as_spans_keep_their_energy(node):
+    jobs = job_table(node.experiment.with_tables({"job_records": JOB_RECORDS.empty()})).sort("job")
+    assert jobs["kwh"].to_list() == pytest.approx([0.5, 1.3, 0.75, 0.25, 0.1])
+
+
+def test_the_classes_of_jobs_with_whole_nodes(node):
+    settings = node.experiment.settings.model_copy(
+        update={"jobs": JobSettings(peak_gflops=900, peak_gb_per_second=100)}
+    )
+    experiment = Experiment("peaks", settings, {"records": node.experiment.scan("records")})
+    rows = [
+        (90e9, 99, True),
+        (20e9, 50, True),
+        (20e9, 99, True),
+        (90e9, 50, False),
+        (9e14, 99, True),
+        (20e9, 99, True),
+    ]
+    jobs = pl.DataFrame(
+        rows, ["memory_bytes_per_second", "cpu_percent", "exclusive"], orient="row"
+    ).with_columns(flops_per_second=1e11, seconds=3600, gpus=0, cluster=pl.lit("c"), hardware=pl.lit("h"))
+    classes = with_classes(experiment, jobs)[0]["performance_class"].to_list()
+    assert classes == ["memory_bound", "under_loaded", "normal", None, None, "normal"]
 
 
 def test_idle_energy_can_be_shared_out(node):

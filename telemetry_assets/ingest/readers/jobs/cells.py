@@ -36,16 +36,22 @@ def written(sheet: Sheet, name: str) -> pl.Series:
 
 
 def number(sheet: Sheet, name: str) -> pl.Series:
-    found = header(sheet, name)
-    return sheet.numbers(found).values if found else nothing(sheet, pl.Float64)
+    """Nothing that a job holds or uses is negative or infinite, so such a number is a code for unknown."""
+    if not (found := header(sheet, name)):
+        return nothing(sheet, pl.Float64)
+    numbers = sheet.numbers(found).values
+    return numbers.zip_with(numbers.is_finite() & (numbers >= 0), nothing(sheet, pl.Float64))
 
 
 def count(sheet: Sheet, name: str) -> pl.Series:
     """Slurm shortens a large count to `1.50K`, in powers of 1,024."""
-    plain = (cells := written(sheet, name)).cast(pl.Float64, strict=False)
+    plain = (cells := written(sheet, name)).cast(pl.UInt32, strict=False)
     if plain.null_count() == cells.null_count():
-        return plain
-    return values.per_spelling(cells, values.size).fill_null(number(sheet, name))
+        return plain.cast(pl.Float64)
+    shortened = values.per_spelling(
+        cells, lambda text: pl.when(text.str.ends_with("K")).then(values.size(text))
+    )
+    return shortened.fill_null(number(sheet, name))
 
 
 def stated_factor(found: Header | None, base: str) -> float | None:
@@ -64,7 +70,7 @@ def seconds(sheet: Sheet, name: str) -> pl.Series:
     if cells.str.contains(":", literal=True).any():
         return values.per_spelling(cells, values.duration)
     factor = 60.0 if found.key == "timelimitraw" else stated_factor(found, "s") or 1.0
-    return sheet.numbers(found).values * factor
+    return number(sheet, name) * factor
 
 
 def size(sheet: Sheet, name: str, bare: float | None) -> pl.Series:

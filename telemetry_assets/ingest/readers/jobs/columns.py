@@ -52,7 +52,9 @@ _ONLY_SACCT = (
     *("req tres", "req mem", "max rss", "total cpu", "cpu time raw", "elapsed raw", "timelimit", "exit code"),
     *("timelimit raw", "consumed energy", "consumed energy raw", "admin comment", "tres usage in tot", "qos"),
 )
-_ONLY_SACCT_SPELLS = {"JobID", "JobIDRaw", "AllocCPUS", "NCPUS", "AllocTRES", "NodeList", "TotalCPU"}
+# Other tools have columns of the first kind too, and spell them otherwise.
+_SACCT_SPELLINGS = {"JobID", "NCPUS", "NodeList", "TotalCPU"}
+_SACCT_NAMES = ("job id raw", "alloc cpus", "alloc tres", "req tres")
 
 SACCT_COMMAND = (
     "TZ=UTC sacct --allusers --duplicates --parsable2 --starttime now-30days --format "
@@ -108,9 +110,8 @@ def find(sheet: Sheet, role: str) -> Header | None:
 
 
 def is_sacct(sheet: Sheet) -> bool:
-    return any(header.name in _ONLY_SACCT_SPELLS for header in sheet.headers) or (
-        sheet.separator == "|" and any(map(sheet.has, _ONLY_SACCT))
-    )
+    names = _ONLY_SACCT if sheet.separator == "|" else _SACCT_NAMES
+    return any(header.name in _SACCT_SPELLINGS for header in sheet.headers) or any(map(sheet.has, names))
 
 
 def is_job_table(sheet: Sheet) -> bool:

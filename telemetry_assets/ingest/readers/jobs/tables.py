@@ -177,7 +177,12 @@ def _percent(sheet: Sheet, role: str) -> pl.Series:
     numbers, column = cells.number(sheet, role), cells.header(sheet, role)
     stated = column is None or cells.stated_factor(column, "%") or sheet.numbers(column).unit
     fractions = not stated and (numbers <= 1).all() and numbers.is_between(0, 1, closed="none").any()
-    return numbers * (100 if fractions else cells.stated_factor(column, "%") or 1)
+    numbers *= 100 if fractions else cells.stated_factor(column, "%") or 1
+    return (
+        numbers.zip_with(numbers <= 100, cells.nothing(sheet, pl.Float64))
+        if role == "gpu_percent"
+        else numbers
+    )
 
 
 def with_load(rows: pl.DataFrame) -> pl.DataFrame:
@@ -193,7 +198,7 @@ def with_load(rows: pl.DataFrame) -> pl.DataFrame:
 def read(sheet: Sheet) -> Parsed:
     sacct = is_sacct(sheet)
     sheet = _with_mended_rows(sheet)
-    if column := cells.header(sheet, "job") if not sacct else None:
+    if (column := cells.header(sheet, "job")) and (cells.written(sheet, "job") >= "A").any():
         sheet = sheet.without_totals(column)
     marks = steps.mark_steps(sheet, _ids(sheet, sacct), sacct)
     usage, kept = steps.fold(steps.row_usage(sheet, marks, sacct)), ~marks["folded"]
