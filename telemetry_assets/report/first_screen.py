@@ -36,14 +36,9 @@ def tiles(sections: Sections) -> dict[str, str]:
     }
     main = [figures for name, figures in stats.items() if name not in SUPPORTING]
     leading, *others = main or [stats.get("profile", [])]
-    chosen: dict[str, str] = {}
-    for label, figure in (
-        *leading[:_LEADING_TILES],
-        *(pair for figures in others for pair in figures[:1]),
-        *leading[_LEADING_TILES:],
-    ):
-        chosen.setdefault(label, figure)
-    return dict(list(chosen.items())[:_MAX_TILES])
+    firsts = [figures[0] for figures in others if figures and figures[0][0] not in dict(leading)]
+    kept = max(_LEADING_TILES, _MAX_TILES - len(firsts))
+    return dict([*leading[:kept], *firsts][:_MAX_TILES])
 
 
 def picture(sections: Sections) -> Chart | None:

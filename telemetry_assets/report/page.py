@@ -121,6 +121,6 @@ def report_page(experiment: Experiment, sections: Sequence[Section], without_fin
         passed=[check for check in checks if check["passed"]],
         input_tables=laid_out(_input_tables(experiment)),
         sections=[(section, _parts(section, linked)) for section in shown],
-        opened={*list(blocks)[:1], *(row["analysis"] for row in findings[:TOP_FINDINGS])},
+        opened={*list(blocks)[:1], *(row["analysis"] for row in findings if row["severity"] != "info")},
         absent=[section for section in sections if not section.ran],
     )

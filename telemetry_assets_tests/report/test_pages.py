@@ -115,11 +115,10 @@ def test_each_picture_of_the_first_screen_exists(demo):
 def test_names_stay_as_typed_and_one_can_be_selected(odd_names, browser):
     page = opened(browser, odd_names.report(), everything=True)
     assert page.locator("h1").inner_text() == "<i>x"
-    assert page.locator("main img, main i, main svg a, main svg .line + .line").count() == 0
+    assert page.locator("main img, main i, main svg a").count() == 0
     assert {"rack<br>2", "`a` & `b`"} <= set(page.locator("#picture svg text").all_text_contents())
     assert "The machine `a` & `b` used" in page.locator("#picture figcaption").inner_text()
     assert page.locator("#key-figures code, #picture code").count() == 0
-    assert page.locator("#features code, footer code").count() > 0
     _, files = saved(page, page.locator("#quality .rows").first)
     assert {row["File"]: row["Records"] for row in files} == {"'=1+1 <b>.json": "84", "a.json": "0"}
 

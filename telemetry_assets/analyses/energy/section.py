@@ -37,6 +37,7 @@ def section(balance: Balance) -> Iterator[Block]:
         if balance.timeline.height:
             yield _power(balance)
         yield _consumers(balance)
+    yield Heading("Meters")
     if balance.reconciliation.height:
         yield from _reconciliation(balance.reconciliation)
     yield _meters(balance.totals)
@@ -160,7 +161,6 @@ def _consumers(balance: Balance) -> Chart:
 
 
 def _reconciliation(reconciliation: pl.DataFrame) -> Iterator[Block]:
-    yield Heading("Meters against each other")
     pairs = (
         reconciliation.group_by(name=pl.format("{} in {}", "parts", "whole"))
         .agg(pl.sum("whole_joules"), share=100 * pl.sum("parts_joules") / pl.sum("whole_joules"))
