@@ -207,7 +207,7 @@ SIGNAL_SERIES = Table(
         integer("gaps", "Silences longer than 1.5 cadences."),
         number("lost_seconds", "Time inside silences too long to bridge."),
         integer("resets", "Times that a counter behind it started again."),
-        integer("out_of_range", "Rates dropped because they are impossible."),
+        integer("out_of_range", "Readings left out as impossible or as meter faults."),
         integer("conflicts", "Copies of the series that disagreed with the one chosen."),
         text("digest", "A hash of its times and values."),
         _CLOCK,
