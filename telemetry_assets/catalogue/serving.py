@@ -74,6 +74,12 @@ METRICS: tuple[Metric, ...] = (
         unit="tokens/s",
     ),
     define(
+        "service_tokens_per_second",
+        "Token throughput of all pods",
+        "Tokens that all of a workload's servers generated each second.",
+        unit="tokens/s",
+    ),
+    define(
         "pod_prompt_tokens_per_second",
         "Prompt throughput",
         "Tokens of prompts that one server took in each second.",

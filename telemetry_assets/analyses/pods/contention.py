@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,9 +25,10 @@ _SLOWED = 1.15
 _IMMEDIATE_GAIN = 0.5
 
 _PRESSURES = {"memory": names.MEMORY_PRESSURE, "storage": names.IO_PRESSURE, "CPU": names.CPU_PRESSURE}
-_FIXES = {
+FIXES = {
     "CPU": "add cores or nodes, or cut the CPU time of a request",
-    "GPU": "add a GPU, batch requests, or use a lighter model",
+    "GPU": "add a GPU, or cut the GPU time of a request",
+    "KV cache": "give the cache more GPU memory, or shorten the sequences",
     "memory": "add memory or shrink each pod's working set",
     "storage": "use faster storage or cache what the pods read",
 }
@@ -39,13 +40,15 @@ class Saturation(NamedTuple):
     sign: str
 
 
-def _signs(point: Point, machine: Machine) -> Iterator[tuple[str, str]]:
+def signs(point: Point, machine: Machine) -> Iterator[tuple[str, str]]:
     """The resources that look full, the surest sign first."""
     means = point.means
     busy = {"CPU": cpu_percent(point, machine), "GPU": means[names.GPU_BUSY]}
     full = {resource: level for resource, level in busy.items() if level >= FULL_PERCENT}
     for resource in sorted(full, key=full.__getitem__, reverse=True):
         yield resource, f"is {percent(full[resource] / 100)} busy"
+    if means[names.PREEMPTIONS] > 0 and means[names.KV_CACHE] >= FULL_PERCENT:
+        yield "KV cache", f"is {percent(means[names.KV_CACHE] / 100)} full and requests are preempted"
     for resource, metric in _PRESSURES.items():
         for level in (means[metric], means[names.NODE_PRESSURE[metric]]):
             # A node always has some task waiting for a core well before its cores are all busy.
@@ -63,7 +66,7 @@ def _outgrown(points: list[Point], machine: Machine) -> set[str]:
         resource
         for point in points[:-1]
         if _growth(point, last, names.THROUGHPUT) > DISPROOF and _gain(point, last) > _IMMEDIATE_GAIN
-        for resource, _ in _signs(point, machine)
+        for resource, _ in signs(point, machine)
     }
 
 
@@ -72,10 +75,10 @@ def find_saturation(workload: Workload, machine: Machine) -> Saturation | None:
     points = workload.sound or workload.points
     no_limit = _outgrown(points, machine) | ({"GPU"} if workload.adds_gpus else set())
     for index, point in enumerate(points):
-        signs = [sign for sign in _signs(point, machine) if sign[0] not in no_limit]
+        full = [sign for sign in signs(point, machine) if sign[0] not in no_limit]
         later = (other.means[names.THROUGHPUT] for other in points[index + 1 :])
-        if signs and not any(rate > DISPROOF * point.means[names.THROUGHPUT] for rate in later):
-            return Saturation(point, *signs[0])
+        if full and not any(rate > DISPROOF * point.means[names.THROUGHPUT] for rate in later):
+            return Saturation(point, *full[0])
     return None
 
 
@@ -99,60 +102,34 @@ def _gain(first: Point, point: Point) -> float:
     return ((growth if growth > 0 else added / _growth(first, point, names.LATENCY)) - 1) / (added - 1)
 
 
-def surplus_cost(surplus: int, largest: int) -> dict[str, Any]:
-    """The fields of a finding that say how many of the `largest` count's replicas bring no gain."""
-    unit = "replica" if surplus == 1 else "replicas"
-    share = {"share": surplus / largest, "share_of": "the largest count measured"}
-    return {"cost": surplus, "cost_unit": unit, **share} if surplus else {}
-
-
-def saturation_finding(scaling: Scaling, saturation: Saturation | None) -> Finding | None:
-    workload = scaling.workload
+def saturation_finding(workload: Workload, saturation: Saturation | None) -> Finding | None:
+    """For a workload that was run one way. A recommendation names the limit itself."""
     if not saturation:
-        return _headroom_finding(scaling)
+        return None
     point, resource, sign = saturation
-    before = [other.replicas for other in workload.points if other.replicas < point.replicas]
-    exact = point.replicas == max(before, default=0) + 1
-    smaller = (
-        f"; at {before[-1]} it was not yet the limit." if before else ", and no smaller count was measured."
-    )
     rate = point.means[names.THROUGHPUT]
-    largest = workload.points[-1].replicas
-    larger = [other for other in workload.having(names.THROUGHPUT) if other.replicas > point.replicas]
-    # A count that is hardly larger could not have served much more in any case.
-    confirmed = bool(larger) and _gain(point, larger[-1]) <= _IMMEDIATE_GAIN
     return Finding(
         "saturation",
         "warning",
         workload.name,
-        f"The {resource} limits {workload.name}: it saturates {'at' if exact else 'by'} {point.counted}"
+        f"The {resource} limits {workload.name}: it is full at {point.counted}"
         + (f", serving {figure(rate)} requests per second." if rate > 0 else "."),
-        f"To serve more, {_FIXES[resource]}. More replicas on this machine mostly wait.",
-        f"At {point.counted} the {resource} {sign}{smaller}"
-        + (f" No larger count served over {percent(DISPROOF - 1)} more." if confirmed else ""),
-        confidence="high" if confirmed and "busy" in sign else "medium",
-        **surplus_cost(largest - point.replicas, largest),
+        f"To serve more, {FIXES[resource]}.",
+        f"At {point.counted} the {resource} {sign}.",
+        confidence="medium",
     )
 
 
-def _headroom_finding(scaling: Scaling) -> Finding | None:
-    workload = scaling.workload
-    lowest = lowest_ceiling(workload, scaling.machine) if names.THROUGHPUT in scaling.predictions else None
+def headroom(scaling: Scaling) -> str:
+    """Where a resource that is not yet full would fill, or nothing."""
+    predicted = names.THROUGHPUT in scaling.predictions
+    lowest = lowest_ceiling(scaling.workload, scaling.machine) if predicted else None
     if not lowest or lowest[1].percent >= FULL_PERCENT:
-        return None
-    (resource, limit), last = lowest, workload.having(names.THROUGHPUT)[-1]
-    enough = last.replicas * limit.throughput / last.means[names.THROUGHPUT]
-    return Finding(
-        "headroom",
-        "info",
-        workload.name,
-        f"No resource is full for {workload.name} at {last.counted}. The {resource} would fill first, "
-        f"near {figure(limit.throughput, 2)} requests per second.",
-        f"Measure about {enough:.0f} replicas before relying on that.",
-        f"The {resource} is {percent(limit.percent / 100)} busy at {figure(last.means[names.THROUGHPUT])} "
-        "requests per second, and its busy share has grown with throughput.",
-        confidence="low",
-        key_figure=True,
+        return ""
+    resource, limit = lowest
+    return (
+        f"The {resource} is {percent(limit.percent / 100)} busy at the largest count, and would fill first, "
+        f"near {figure(limit.throughput, 2)} requests per second."
     )
 
 

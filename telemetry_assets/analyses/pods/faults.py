@@ -56,7 +56,7 @@ def _deaths(trace: Trace) -> Iterator[Fault]:
             else:
                 text = f"began work {duration(stop * trace.step_seconds)} late in"
             yield Fault(trace, trace.pods[pod], seconds, text)
-    if trace.replicas and 0 < len(trace.pods) < trace.replicas:
+    if trace.replicas and not trace.combined and 0 < len(trace.pods) < trace.replicas:
         absent = trace.replicas - len(trace.pods)
         seconds = absent * steps * trace.step_seconds
         yield Fault(trace, f"{absent} of {trace.replicas} pods", seconds, "never reported in")

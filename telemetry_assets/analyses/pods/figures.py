@@ -8,7 +8,6 @@ import polars as pl
 
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.capacity import shortfalls
-from telemetry_assets.analyses.pods.choice import joules_per_request
 from telemetry_assets.analyses.pods.curves import Array
 from telemetry_assets.analyses.pods.points import Workload, evenly
 from telemetry_assets.analyses.pods.scaling import LARGE_COUNT, Scaling
@@ -121,8 +120,6 @@ def count_charts(workloads: list[Workload]) -> Iterator[Chart]:
         yield from _by_count(metric, label_of(metric), CATALOGUE[metric].unit, lines)
     in_flight = {w.name: {point.replicas: point.in_flight for point in w.sound} for w in workloads}
     yield from _by_count("in_flight", "Timed requests in flight", "per pod", in_flight)
-    joules = {w.name: joules_per_request(w)[1] for w in workloads}
-    yield from _by_count("energy", "Energy per request", "J", joules)
 
 
 def _line(trace: Trace, values: Array) -> dict[str, Any]:

@@ -199,10 +199,10 @@ def generate(scaling: Scaling, replicas: int, seed: int = 0, steps: int | None =
     resampler = _Resampler(int(donors.sum()), replicas, length, steps or length, seed)
     offsets = np.round(np.arange(steps or length) * measured.step_seconds * 1e6).astype(np.int64)
     trace = Trace(
-        f"{workload.name}_r{replicas}",
-        workload.name,
+        f"{workload.family}_r{replicas}",
+        workload.family,
         replicas,
-        [f"{workload.name}-simulated-{number}" for number in range(replicas)],
+        [f"{workload.family}-simulated-{number}" for number in range(replicas)],
         measured.times[0] + offsets,
         measured.step_seconds,
         simulated=True,
@@ -211,7 +211,9 @@ def generate(scaling: Scaling, replicas: int, seed: int = 0, steps: int | None =
     for metric in (*measured.own, *measured.shared):
         common = measured.series(metric)[stay.steps]
         on_unknown_cards = metric in names.GPU and workload.adds_gpus
-        if on_unknown_cards or not (np.isfinite(common).any() and np.isfinite(levels[metric])):
+        if on_unknown_cards or metric in names.NOT_IN_TRACES:
+            continue
+        if not (np.isfinite(common).any() and np.isfinite(levels[metric])):
             continue
         common = _bridged(common)
         if metric in measured.own:

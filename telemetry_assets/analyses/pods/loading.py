@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.curves import Array
+from telemetry_assets.analyses.pods.labels import settings_of
 from telemetry_assets.analyses.pods.membership import Members, Row, find_members
 from telemetry_assets.analyses.pods.trace import Mask, Trace, mark_dead_pods, mean
 from telemetry_assets.catalogue.metrics import CATALOGUE
@@ -98,11 +99,14 @@ class _Gathered:
             rated_watts=members.rated_watts,
             widened=widened,
             simulated=members.simulated,
+            family=members.family,
+            labels=members.labels,
+            combined=members.combined,
         )
 
     def add(self, row: Row, times: NDArray[np.int64], readings: Array) -> None:
         trace, quantity = self._trace, row["quantity"]
-        values = _on_axis(trace, times, readings)
+        values = _on_axis(trace, times, readings) * row.get("factor", 1)
         if not np.isfinite(values).any():
             return
         if quantity == names.BUCKET:
@@ -140,8 +144,9 @@ class _Gathered:
                 trace.shared.setdefault(quantity, percentile(self._buckets, share))
         if names.INFERENCES in trace.shared:
             trace.shared.setdefault(names.THROUGHPUT, trace.shared[names.INFERENCES])
-        if names.POD_THROUGHPUT in trace.own:
-            trace.shared.setdefault(names.THROUGHPUT, trace.total(names.POD_THROUGHPUT))
+        for own, total in ((names.POD_THROUGHPUT, names.THROUGHPUT), (names.POD_TOKENS, names.TOKENS)):
+            if own in trace.own:
+                trace.shared.setdefault(total, trace.total(own))
         trace.own = {name: trace.own[name] for name in names.OWN if name in trace.own}
         present = [name for name in names.SHARED if np.isfinite(trace.shared.get(name, np.nan)).any()]
         trace.shared = {name: trace.shared[name] for name in present}
@@ -185,8 +190,12 @@ def _mark_shared_devices(traces: list[Trace]) -> None:
             trace.exclusive &= not any(o[0] < trace.times[-1] and trace.times[0] < o[-1] for o in others)
 
 
+def _order(trace: Trace) -> tuple[str, list[tuple[str, float]], str, str]:
+    return trace.family, list(settings_of(trace.labels).items()), trace.workload, trace.trial
+
+
 def load_traces(experiment: Experiment, max_cells: int = MAX_CELLS) -> list[Trace]:
-    """A trace for each workload of each trial, sorted by both."""
+    """A trace for each workload of each trial, sorted by both. The values of a setting sort as numbers."""
     groups = find_members(experiment)
     steps = [_native_step(members) for members in groups]
     cells = sum(
@@ -202,6 +211,6 @@ def load_traces(experiment: Experiment, max_cells: int = MAX_CELLS) -> list[Trac
     for number, times, values in _readings(experiment, list(wanted)) if wanted else ():
         for target, row in wanted[number]:
             target.add(row, times, values)
-    traces = sorted((target.finish() for target in gathered), key=lambda trace: (trace.workload, trace.trial))
+    traces = sorted((target.finish() for target in gathered), key=_order)
     _mark_shared_devices(traces)
     return traces

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from telemetry_assets.analyses.pods import names
+from telemetry_assets.analyses.pods import columns, labels, names
 from telemetry_assets.catalogue.gpu_models import find_model
 from telemetry_assets.catalogue.identity import UNKNOWN, role
 from telemetry_assets.settings import Settings
@@ -19,9 +19,15 @@ Row = dict[str, Any]
 # An entity's labels, by trial, kind and name.
 Facts = dict[tuple[str, str, str], dict[str, str]]
 
+_QUALIFIED = (names.BUCKET, names.GPU_HELD, names.PACKAGE_POWER)
+_READ = (*names.OWN, *names.SHARED, *_QUALIFIED, "hwt_idle_percent")
+
 
 class Members(NamedTuple):
-    """Rows of `signal_series`. `own` holds those of the pods, and `shared` the rest."""
+    """Rows of `signal_series`. `own` holds those of the pods, and `shared` the rest.
+
+    `Trace` describes the other fields.
+    """
 
     trial: str
     workload: str
@@ -31,6 +37,9 @@ class Members(NamedTuple):
     threads: int
     rated_watts: float
     simulated: bool
+    family: str
+    labels: dict[str, str]
+    combined: bool
 
 
 def _by(rows: list[Row], column: str) -> dict[str, list[Row]]:
@@ -49,6 +58,8 @@ def _under_label(groups: dict[str, list[Row]], label: Row) -> list[str]:
     if alike := [name for name in serving or groups if workload and workload.casefold() in name.casefold()]:
         return alike
     candidates = serving or list(groups)
+    if workload and candidates == [names.UNNAMED]:
+        return candidates
     pods = {row["entity"] for name in candidates for row in groups[name]}
     # Pods with names of no known pattern are one workload if they are as many as the label says.
     return (
@@ -85,18 +96,21 @@ def _gpus(gpus: list[Row], holders: dict[str, list[Row]], own: list[Row], alone:
 def _rated_watts(gpus: list[Row], facts: Facts, settings: Settings) -> float:
     """The power limits of the cards' models added up; NaN if one is unknown."""
     cards = {row["entity"]: facts.get((row["trial"], "gpu", row["entity"]), {}) for row in gpus}
-    named = (role(labels, "gpu_model") or settings.fleet.gpu_model for labels in cards.values())
+    named = (role(card, "gpu_model") or settings.fleet.gpu_model for card in cards.values())
     models = [find_model(name, settings.fleet.registry) if name else None for name in named]
     return sum(model.power_limit_watts if model else math.nan for model in models) or math.nan
 
 
 def _of_trial(rows: list[Row], label: Row, facts: Facts, settings: Settings) -> Iterator[Members]:
-    trial, kinds = label["trial"], _by(rows, "kind")
+    trial, stated_labels = label["trial"], json.loads(label["labels"])
+    swept = bool(label["replicas"] or labels.settings_of(stated_labels))
+    known = [row for row in rows if row["quantity"] in _READ]
+    kinds = _by(known + columns.adopt([r for r in rows if r["quantity"] not in _READ], known, swept), "kind")
     groups: dict[str, list[Row]] = defaultdict(list)
     for pod, own in _by(kinds["pod"], "entity").items():
-        groups[names.workload_of(pod, facts.get((trial, "pod", pod), {}))] += own
+        groups[names.workload_of(pod, facts.get((trial, "pod", pod), {}), own[0]["host"])] += own
     services = _by(kinds["service"], "entity")
-    if not groups and label["replicas"] and len(services) == 1:
+    if not groups and swept and len(services) == 1:
         groups[label["workload"] or next(iter(services))] = []
     labelled = None
     if chosen := _under_label(groups, label):
@@ -119,33 +133,50 @@ def _of_trial(rows: list[Row], label: Row, facts: Facts, settings: Settings) -> 
         # Where the files of several counts lie in one folder, no one label is right.
         stated = {facts.get((trial, "pod", row["entity"]), {}).get("replicas") for row in own}
         replicas = label["replicas"] if workload == labelled and len(stated) <= 1 else None
-        simulated = json.loads(label["labels"]).get("simulated") == "true"
         yield Members(
-            trial, workload, replicas, own, shared, threads, _rated_watts(cards, facts, settings), simulated
+            *(trial, workload, replicas, own, shared, threads, _rated_watts(cards, facts, settings)),
+            simulated=stated_labels.get("simulated") == "true",
+            family=workload,
+            labels=labels.conditions(stated_labels),
+            combined=len(_by(own, "entity")) == 1 and own[0]["entity"] in (names.SERVER, own[0]["host"]),
         )
+
+
+def _told_apart(groups: list[Members]) -> list[Members]:
+    """Put the labels in which a workload's trials differ into its name, so that nothing pools them."""
+    families = defaultdict(list)
+    for members in groups:
+        families[members.family].append(members.labels)
+    differing = {family: labels.varying(trials) for family, trials in families.items()}
+    named = []
+    for members in groups:
+        own = {name: value for name, value in members.labels.items() if name in differing[members.family]}
+        named.append(members._replace(workload=labels.qualified(members.family, own), labels=own))
+    return named
 
 
 def find_members(experiment: Experiment) -> list[Members]:
     """A group for each workload of each trial."""
     plain = pl.col("metric") == pl.col("quantity")
-    core = experiment.find(*names.OWN, *names.SERVICE).filter(plain)
+    column = pl.col("metric").str.contains(columns.PATTERN) & pl.col("kind").is_in(["node", "pod"])
+    core = experiment.series.filter(column | (plain & pl.col("quantity").is_in([*names.OWN, *names.SERVICE])))
     if core.is_empty():
         return []
-    qualified = (names.BUCKET, names.GPU_HELD)
-    series = experiment.find(*names.OWN, *names.SHARED, *qualified, "hwt_idle_percent").filter(
-        plain | pl.col("quantity").is_in(qualified),
+    series = experiment.series.filter(
+        column | (plain & pl.col("quantity").is_in(_READ)) | pl.col("quantity").is_in(_QUALIFIED),
         pl.col("trial").is_in(core["trial"].implode()),
         pl.col("samples") > 0,
     )
-    own = pl.col("kind").is_in(["pod", "service"])
+    own = pl.col("kind").is_in(["pod", "service"]) | (
+        column & ~pl.col("metric").str.contains("(?i)power|watts")
+    )
     series = on_one_clock(series, ["trial"], anchor=own)
     entities = experiment.table("entities").filter(pl.col("kind").is_in(["pod", "gpu"]))
     labelled = entities.select("trial", "kind", "entity", "labels").iter_rows()
-    facts = {(trial, kind, entity): json.loads(labels) for trial, kind, entity, labels in labelled}
+    facts = {(trial, kind, entity): json.loads(text) for trial, kind, entity, text in labelled}
     rows = _by(series.to_dicts(), "trial")
     trials = experiment.table("trials").iter_rows(named=True)
-    return [
-        members
-        for label in trials
-        for members in _of_trial(rows[label["trial"]], label, facts, experiment.settings)
-    ]
+    settings = experiment.settings
+    return _told_apart(
+        [m for label in trials for m in _of_trial(rows[label["trial"]], label, facts, settings)]
+    )

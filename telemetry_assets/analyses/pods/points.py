@@ -10,6 +10,7 @@ import numpy as np
 
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.curves import Array
+from telemetry_assets.analyses.pods.labels import settings_of
 from telemetry_assets.analyses.pods.trace import Mask, Trace, mean, stretches
 from telemetry_assets.analyses.shared.statistics import Estimate, mean_estimate
 from telemetry_assets.words import count
@@ -74,13 +75,29 @@ class Point:
         rerun = _RERUN_SD * found.mean / np.sqrt(len(parts))
         return found._replace(standard_error=float(np.hypot(found.standard_error, rerun)))
 
-    def ratio(self, metric: str, other: str) -> float:
-        """The ratio of two means, over the steps that have both."""
+    def _paired(self, metric: str, other: str) -> Array:
         pair = np.hstack(
             [np.array([t.series(metric), t.series(other)])[:, steps] for t, steps, *_ in self.stays]
         )
-        above, below = pair[:, np.isfinite(pair).all(axis=0)].sum(axis=1)
+        return pair[:, np.isfinite(pair).all(axis=0)]
+
+    def ratio(self, metric: str, other: str) -> float:
+        """The ratio of two means, over the steps that have both."""
+        above, below = self._paired(metric, other).sum(axis=1)
         return float(above / below) if below else np.nan
+
+    def weighted(self, metric: str, weight: str) -> float:
+        """The mean of a metric, each step counting by another."""
+        values, weights = self._paired(metric, weight)
+        return float(values @ weights / weights.sum()) if weights.any() else np.nan
+
+    @property
+    def exclusive(self) -> bool:
+        return all(stay.trace.exclusive for stay in self.stays)
+
+    def metered(self, power: str) -> bool:
+        """Whether a meter read, and no other serving workload loaded it."""
+        return self.exclusive and self.means[power] > 0
 
     @cached_property
     def metrics(self) -> set[str]:
@@ -117,6 +134,20 @@ class Workload:
     @property
     def serves(self) -> bool:
         return any(trace.serves for trace in self.traces)
+
+    @property
+    def family(self) -> str:
+        return self.traces[0].family or self.name
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.traces[0].labels
+
+    @property
+    def kind(self) -> dict[str, str]:
+        """The labels that are not amounts, such as a model's name, and so cannot be swept."""
+        amounts = settings_of(self.labels)
+        return {name: value for name, value in self.labels.items() if name not in amounts}
 
     @property
     def sound(self) -> list[Point]:
@@ -169,7 +200,9 @@ def _stays(trace: Trace) -> Iterator[Stay]:
             lasting += 1
             yield Stay(trace, steps, replicas, True)
     if not lasting and counts.any():
-        yield Stay(trace, counts == counts.max(), int(counts.max()), False)
+        # A short trial of a sweep still measures its setting.
+        steady = bool(trace.labels) and counts.min() == counts.max()
+        yield Stay(trace, counts == counts.max(), int(counts.max()), bool(steady))
 
 
 def group_workloads(traces: list[Trace]) -> list[Workload]:

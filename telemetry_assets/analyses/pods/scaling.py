@@ -1,7 +1,7 @@
 """Predictions for every replica count, held to what the machine and Little's law allow."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -29,10 +29,10 @@ _CLEAR_GROWTH = 1.5
 # A latency that gains less than this part of the wait has little to do with throughput.
 _MIN_TIMED_SHARE = 0.1
 
-LATENCIES = {"mean": names.LATENCY} | {name.split("_")[2]: name for name in names.PERCENTILES}
+_LATENCIES = (names.LATENCY, *names.PERCENTILES)
 _FAMILIES = {
     names.THROUGHPUT: curves.THROUGHPUT,
-    **dict.fromkeys(LATENCIES.values(), curves.LATENCY),
+    **dict.fromkeys(_LATENCIES, curves.LATENCY),
     names.CPU: curves.CPU,
     names.MEMORY: curves.MEMORY,
     names.GPU_POWER: curves.POWER,
@@ -59,19 +59,6 @@ class Scaling:
 
     def at(self, metric: str, replicas: int) -> float:
         return float(np.interp(replicas, self.counts, self.predictions[metric].value))
-
-
-class Scalings(NamedTuple):
-    """`charted` are those of `all` that the report has room for. `withheld` says what a missing time zone costs."""
-
-    all: list[Scaling]
-    charted: list[Scaling]
-    settings: PodSettings
-    withheld: str | None
-
-    @property
-    def workloads(self) -> list[Workload]:
-        return [scaling.workload for scaling in self.all]
 
 
 def fit(
@@ -192,7 +179,7 @@ def _hold_to_limits(scaling: Scaling) -> None:
             _apply_ceiling(scaling, lowest[1])
             for metric in predictions.keys() & {names.GPU_POWER, names.NODE_POWER}:
                 _cap_power(scaling, metric, lowest[1])
-        for metric in predictions.keys() & set(LATENCIES.values()):
+        for metric in predictions.keys() & set(_LATENCIES):
             _follow_throughput(scaling, metric, lowest[1].throughput if lowest else np.inf)
     if names.THROUGHPUT in predictions and names.LATENCY in predictions:
         _apply_littles_law(scaling)
@@ -210,7 +197,7 @@ def scale(workload: Workload, settings: PodSettings, further: int = LARGE_COUNT)
     """Predict each count up to twice the largest measured, and `further`."""
     largest = max((point.replicas for point in workload.points), default=0)
     counts = np.union1d(np.arange(1.0, 2 * largest + 1), [further])
-    unasked = set(names.PERCENTILES) - {LATENCIES["p95"], LATENCIES[settings.latency_statistic]}
+    unasked = set(names.PERCENTILES) - {names.LATENCIES["p95"], names.LATENCIES[settings.latency_statistic]}
     fits = {m: fit(workload, m, families, counts) for m, families in _FAMILIES.items() if m not in unasked}
     predictions = {metric: found for metric, found in fits.items() if found}
     scaling = Scaling(workload, size_up(workload, settings), counts, predictions)

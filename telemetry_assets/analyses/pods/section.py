@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from telemetry_assets.analyses.pods import figures, names
+from telemetry_assets.analyses.pods import figures, names, sweep_section
 from telemetry_assets.analyses.pods.capacity import shortfalls
 from telemetry_assets.analyses.pods.points import Point, Workload
-from telemetry_assets.analyses.pods.scaling import LARGE_COUNT, Scaling, Scalings
+from telemetry_assets.analyses.pods.scaling import LARGE_COUNT, Scaling
 from telemetry_assets.analyses.pods.tables import statistics
+from telemetry_assets.analyses.pods.work import Work
 from telemetry_assets.analyses.shared.blocks import Block, Heading, Stats, Text, rows
 from telemetry_assets.catalogue.metrics import CATALOGUE
-from telemetry_assets.words import count, duration, listing
+from telemetry_assets.words import duration, listing
 
 _WEIGHTING = (
     "A pod's own metric counts once per pod and step, so trials with more replicas weigh more. A shared "
@@ -26,7 +27,7 @@ def _stats(workloads: list[Workload]) -> Stats:
     span = f"{counts[0]} to {counts[-1]}" if len(counts) > 3 else listing([*map(str, counts)])
     return Stats(
         {
-            "Workloads": f"{len(workloads):,}",
+            "Workloads": f"{len({workload.family for workload in workloads}):,}",
             "Trials": f"{len({trace.trial for trace in traces}):,}",
             "Pods": f"{sum(len(trace.pods) for trace in traces):,}",
             "Replica counts": span or "none",
@@ -36,7 +37,7 @@ def _stats(workloads: list[Workload]) -> Stats:
 
 
 def _traces(workloads: list[Workload]) -> Iterator[Block]:
-    metrics = (names.THROUGHPUT, names.LATENCY, names.CPU)
+    metrics = (names.THROUGHPUT, names.TOKENS, names.LATENCY, names.CPU)
     header = ("Workload", "Replicas", "Trials", "Pods", "Steps", *(CATALOGUE[m].axis for m in metrics))
     listed: list[tuple[object, ...]] = []
     for workload in workloads:
@@ -97,11 +98,13 @@ def _models(scalings: list[Scaling]) -> Iterator[Block]:
     yield from _table("The models, with one count left out", (*header, "Weights"), listed, note)
 
 
-def section(work: Scalings) -> Iterator[Block]:
+def section(work: Work) -> Iterator[Block]:
     shown = [scaling.workload for scaling in work.charted]
     yield _stats(work.workloads)
+    yield from sweep_section.blocks(work.sweeps, work.charted_sweeps)
+    yield Heading("By replica count")
     if left_out := len(work.all) - len(shown):
-        yield Text(f"The charts leave out {count(left_out, 'smaller workload')}; the tables hold all.")
+        yield Text(f"The charts below leave out {left_out:,} of these workloads; the tables hold all.")
     yield from _traces(work.workloads)
     yield from figures.count_charts(shown)
     if any(scaling.predictions for scaling in work.charted):
@@ -121,4 +124,4 @@ def section(work: Scalings) -> Iterator[Block]:
     yield from figures.distribution_charts(shown)
     for place, workload in enumerate(shown):
         yield from figures.correlation_chart(workload, place)
-    yield from _statistics(shown)
+    yield from _statistics(work.workloads)

@@ -1,5 +1,6 @@
 """The tables of the pod analysis."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,18 @@ import polars as pl
 from telemetry_assets.analyses.pods import names
 from telemetry_assets.analyses.pods.curves import Array
 from telemetry_assets.analyses.pods.points import Workload
-from telemetry_assets.analyses.pods.scaling import Scalings, scaling_rows
+from telemetry_assets.analyses.pods.scaling import scaling_rows
+from telemetry_assets.analyses.pods.sweeps import Sweep
 from telemetry_assets.analyses.pods.trace import Trace, mean
+from telemetry_assets.analyses.pods.work import Work
 from telemetry_assets.analyses.shared.base import Outputs
 from telemetry_assets.schemas.table import ENTITY, METRIC, TRIAL, Table, flag, integer, number, text
 
-_WORKLOAD = text("workload", "From the trial's or the pod's labels, else from the pod's name.")
+_WORKLOAD = text(
+    "workload",
+    "From the trial's or the pod's labels, else from the pod's name. Other labels in which its trials differ "
+    "follow in brackets: `llm (batch=32)`.",
+)
 _REPLICAS = integer("replicas", "From the trial's label, else the number of the workload's pods alive.")
 
 POD_FEATURES = Table(
@@ -71,6 +78,41 @@ POD_SCALING = Table(
     key=("workload", "metric", "replicas"),
 )
 
+SWEEP_POINTS = Table(
+    "sweep_points",
+    "Each measured value of a setting that varies between a workload's trials, with repeats pooled.",
+    (
+        _WORKLOAD,
+        text("setting", "`replicas`, or the trial label that varies, such as `batch`."),
+        number("value", "The setting's value."),
+        text("trials", "The trials that ran it, as a JSON array."),
+        number("throughput_per_second", "Requests that all replicas finished each second."),
+        number("tokens_per_second", "Tokens that all replicas generated each second."),
+        number("latency_seconds", "The latency that `latency_statistic` names."),
+        text(
+            "latency_statistic", "`mean`, `p50`, `p95` or `p99` of requests, `inter_token` or `first_token`."
+        ),
+        number("latency_target_seconds", "The target that it is held to."),
+        number("time_to_first_token_seconds", "The mean over requests."),
+        number("inter_token_seconds", "The mean over tokens."),
+        number("requests_waiting", "The mean length of one server's queue."),
+        number("kv_cache_percent", "The mean share of the KV cache in use."),
+        number("preemptions_per_second", "The mean rate of one server."),
+        text("meter", "Whose energy is counted: `node`, `GPU` or `CPU`."),
+        number("joules_per_request", "Mean power, idle draw included, over throughput."),
+        number("joules_per_token", "The same per generated token."),
+        number("cost_per_request", "Of its energy and its GPU time, as far as they have a price."),
+        number("cost_per_token", "The same per generated token."),
+        flag("knee", "True for the smallest value within 5% of the best throughput, in tokens where known."),
+        flag("recommended", "True for the knee of the values that meet the latency target."),
+    ),
+    key=("workload", "setting", "value"),
+)
+_SWEPT_METRICS = (
+    *(names.THROUGHPUT, names.TOKENS, names.FIRST_TOKEN, names.INTER_TOKEN),
+    *(names.WAITING, names.KV_CACHE, names.PREEMPTIONS),
+)
+
 
 def statistics(values: Array) -> dict[str, Array]:
     """Of each row, leaving out what is missing."""
@@ -120,10 +162,37 @@ def _summary(workloads: list[Workload]) -> pl.DataFrame:
     ).fill_nan(None)
 
 
-def frames(work: Scalings) -> Outputs:
+def sweep_points(sweeps: list[Sweep]) -> pl.DataFrame:
+    return SWEEP_POINTS.from_rows(
+        {
+            "workload": line.name,
+            "setting": line.setting,
+            "value": float(option.values[line.setting]),
+            "trials": json.dumps(option.trials, ensure_ascii=False),
+            **{metric.partition("_")[2]: option.mean(metric) for metric in _SWEPT_METRICS},
+            "latency_seconds": sweep.latency(option),
+            "latency_statistic": sweep.statistic,
+            "latency_target_seconds": sweep.target,
+            "meter": names.METERS.get(sweep.meter or ""),
+            "joules_per_request": sweep.joules(option, names.THROUGHPUT),
+            "joules_per_token": sweep.joules(option, names.TOKENS),
+            "cost_per_request": sweep.cost(option, names.THROUGHPUT),
+            "cost_per_token": sweep.cost(option, names.TOKENS),
+            "knee": option is knee,
+            "recommended": option is chosen,
+        }
+        for sweep in sweeps
+        for line in sweep.lines
+        for knee, chosen in [(sweep.knee_of(line.options), sweep.choose(line.options))]
+        for option in line.options
+    ).fill_nan(None)
+
+
+def frames(work: Work) -> Outputs:
     features = [_features(trace) for workload in work.workloads for trace in workload.traces if trace.pods]
     return {
         POD_FEATURES.name: pl.concat([POD_FEATURES.empty(), *features], how="diagonal_relaxed"),
         POD_SUMMARY.name: _summary(work.workloads),
         POD_SCALING.name: POD_SCALING.from_rows(row for scaling in work.all for row in scaling_rows(scaling)),
+        SWEEP_POINTS.name: sweep_points(work.sweeps),
     }

@@ -36,6 +36,8 @@ class Trace:
     gpus: how many cards the shared GPU metrics are of, at each step.
     threads, rated_watts: the nodes' hardware threads and the GPU models' power limit, where they are known.
     widened: a step holds several readings, to save memory. simulated: the trial's own files say so.
+    labels: the trial's labels in which the workload's trials differ. family: `workload` without them.
+    combined: its one pod is a table that names no server, and so stands for all the replicas.
     """
 
     trial: str
@@ -55,6 +57,9 @@ class Trace:
     rated_watts: float = np.nan
     widened: bool = False
     simulated: bool = False
+    family: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    combined: bool = False
 
     @property
     def serves(self) -> bool:
@@ -63,7 +68,9 @@ class Trace:
     @property
     def counts(self) -> NDArray[np.int64]:
         """The pods alive at each step. With no pods to count, the label."""
-        return self.alive.sum(axis=0) if self.pods else np.full(len(self.times), self.replicas or 0)
+        if self.pods and not self.combined:
+            return self.alive.sum(axis=0)
+        return np.full(len(self.times), self.replicas or 1)
 
     @property
     def usual_counts(self) -> list[int]:
@@ -84,8 +91,14 @@ class Trace:
         return np.where(self.alive, self.own.get(metric, self.shared.get(metric, np.nan)), np.nan)
 
     def total(self, metric: str) -> Array:
-        """The sum over pods, at the steps where every living pod has a reading."""
-        values = self.own[metric]
+        """A rate's sum over pods, at the steps that a reading of every living pod covers.
+
+        A server under strain answers late, and its reading then covers the steps that it missed.
+        """
+        values = self.own[metric].copy()
+        for _ in range(MIN_SILENCE_STEPS - 1):
+            missed = (np.isnan(values) & self.alive)[:, :-1]
+            values[:, :-1][missed] = values[:, 1:][missed]
         whole = (np.isfinite(values) == self.alive).all(axis=0) & self.alive.any(axis=0)
         return np.where(whole, np.nansum(values, axis=0), np.nan)
 
@@ -103,9 +116,9 @@ def stretches(mask: Mask) -> list[tuple[int, int]]:
 
 
 def _working(trace: Trace, reporting: Mask) -> Mask:
-    """Judge each pod by the best sign of work that it has: requests, a latency, or CPU use."""
+    """Judge each pod by the best sign of work that it has: tokens, requests, a latency, or CPU use."""
     working = reporting
-    for metric in (names.CPU, names.LATENCY, names.POD_THROUGHPUT):
+    for metric in (names.CPU, names.LATENCY, names.POD_THROUGHPUT, names.POD_TOKENS):
         if metric in trace.own:
             values = trace.own[metric]
             working = np.where(np.isfinite(values).any(axis=1, keepdims=True), values > 0, working)
@@ -150,6 +163,6 @@ def mark_dead_pods(trace: Trace) -> None:
                 trace.silences.append(Silence(pod, start, stop, bool(lingers)))
     for values in trace.own.values():
         values[~trace.alive] = np.nan
-    if names.LATENCY in trace.own:
+    for metric in trace.own.keys() & set(names.LATENCIES.values()):
         # Some exporters write 0 for the latency of a step without requests.
-        trace.own[names.LATENCY][trace.own[names.LATENCY] == 0] = np.nan
+        trace.own[metric][trace.own[metric] == 0] = np.nan
