@@ -14,7 +14,10 @@ ANALYSIS = Analysis(
     module=__name__,
     group="pods",
     reads=("signals", "signal_series", "entities", "trials"),
-    settings=("pods", "fleet.gpu_model", "fleet.gpu_models", "energy.price_per_kwh", "energy.currency"),
+    settings=(
+        *("pods", "fleet.gpu_model", "fleet.gpu_models"),
+        *("energy.price_per_kwh", "energy.currency", "billing.price_per_gpu_hour"),
+    ),
     tables=(tables.POD_FEATURES, tables.POD_SUMMARY, tables.POD_SCALING, tables.SWEEP_POINTS),
     compute=work.compute,
     frames=tables.frames,

@@ -80,7 +80,8 @@ def _findings(
         yield contention.saturation_finding(workload, saturation), throughput + latency
     yield faults.timer_finding(workload, saturation is not None), chart_id("count", "in_flight")
     yield faults.straggler_finding(workload), chart_id("spread", place)
-    if not settings_of(workload.labels):
+    # A server that generates tokens works on many requests at once, so its cycle is no request's time.
+    if not settings_of(workload.labels) and not workload.having(names.TOKENS):
         yield contention.decline_finding(workload, saturation is not None), latency + throughput
 
 

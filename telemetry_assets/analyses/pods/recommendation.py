@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from telemetry_assets.analyses.pods import contention, faults, names
-from telemetry_assets.analyses.pods.sweeps import KNEE_SHARE, REPLICAS, Line, Option, Sweep
+from telemetry_assets.analyses.pods.machine import DISPROOF
+from telemetry_assets.analyses.pods.sweeps import KNEE_SHARE, REPLICAS, Option, Sweep
 from telemetry_assets.analyses.shared.base import Finding
 from telemetry_assets.words import amount, count, duration, figure, listing, percent
 
@@ -33,32 +34,40 @@ def performance(sweep: Sweep, option: Option) -> str:
     return " at ".join(parts)
 
 
-def _against(sweep: Sweep, other: Option, chosen: Option) -> str:
-    change = sweep.rate(other) / sweep.rate(chosen) - 1
-    size = f"{figure(1 + change)} times as much" if change >= 1 else f"{percent(abs(change))} "
-    size += "" if change >= 1 else "more" if change > 0 else "less"
-    latency = f", at {duration(sweep.latency(other))}" if sweep.latency(other) > 0 else ""
-    return f"with {sweep.describe(other)} it serves {size if abs(change) >= 0.01 else 'the same'}{latency}"
-
-
-def _comparison(sweep: Sweep, chosen: Option) -> str:
-    """The smallest and the largest option against the chosen one, or the fastest where the target rules it out."""
-    knee = sweep.knee_of(sweep.options)
-    above = (
-        knee if knee and not sweep.meets_target(knee) and knee is not sweep.options[0] else sweep.options[-1]
+def _change(ratio: float) -> str:
+    if ratio >= 2:
+        return f"{figure(ratio, 2)} times as much"
+    return (
+        "the same"
+        if abs(ratio - 1) < 0.01
+        else f"{percent(abs(ratio - 1))} {'more' if ratio > 1 else 'less'}"
     )
-    others = [_against(sweep, option, chosen) for option in (sweep.options[0], above) if option is not chosen]
-    text = "; ".join(others)
-    return f"{text[0].upper()}{text[1:]}."
 
 
-def _still_grows(sweep: Sweep, line: Line) -> bool:
-    before, last = line.options[-2:]
-    if not (sweep.rate(before) and before.values[line.setting]):
-        return sweep.rate(last) > sweep.rate(before)
-    step = last.values[line.setting] / before.values[line.setting] - 1
-    gain = sweep.rate(last) / max(map(sweep.rate, line.options[:-1])) - 1
-    return gain > min(KNEE_SHARE, _MIN_GROWTH * step)
+def _comparison(sweep: Sweep, chosen: Option) -> Iterator[str]:
+    """Against the smallest option, and against the largest or the knee that the target rules out."""
+    smallest, knee = sweep.options[0], sweep.knee_of(sweep.options)
+    if smallest is not chosen and sweep.rate(smallest):
+        change = _change(sweep.rate(chosen) / sweep.rate(smallest))
+        yield f"That is {change} {'than' if '%' in change else 'as'} with {sweep.describe(smallest)}."
+    larger = knee if knee and knee not in (smallest, chosen) else sweep.options[-1]
+    if larger is not chosen:
+        latency = f", at {duration(sweep.latency(larger))}" if sweep.latency(larger) > 0 else ""
+        change = _change(sweep.rate(larger) / sweep.rate(chosen)) if sweep.rate(larger) else "nothing"
+        yield f"With {sweep.describe(larger)} it serves {change}{latency}."
+
+
+def _still_growing(sweep: Sweep, chosen: Option, enough: float) -> str:
+    """Advice to go further, where the last step gained `enough`, or a good part of what a small step could."""
+    further = []
+    for _, setting, options in sweep.lines:
+        if chosen in options and len(options) > 1 and sweep.meets_target(options[-1]):
+            before, last = (option.values[setting] for option in options[-2:])
+            wanted = min(enough, _MIN_GROWTH * (last / before - 1)) if before else enough
+            if sweep.rate(options[-1]) > (1 + wanted) * max(map(sweep.rate, options[:-1])):
+                further.append("more replicas" if setting == REPLICAS else f"a larger value of {setting}")
+    advice = f"Throughput still grows at the largest value measured, so try {listing(further, joint='or')}."
+    return advice if further else ""
 
 
 def _untried_count(sweep: Sweep, chosen: Option) -> Iterator[str]:
@@ -81,30 +90,40 @@ def _untried_count(sweep: Sweep, chosen: Option) -> Iterator[str]:
         )
 
 
-def _limit(sweep: Sweep, chosen: Option) -> tuple[str, str]:
-    """Advice on what keeps the workload from serving more, and the evidence for it."""
-    lines = [line for line in sweep.lines if chosen in line.options and len(line.options) > 1]
-    if growing := [line for line in lines if _still_grows(sweep, line)]:
-        if not (open_ended := [line for line in growing if sweep.meets_target(line.options[-1])]):
-            return "The latency target is the limit: throughput goes on growing past it.", ""
-        more = ["more replicas" if n == REPLICAS else f"a larger {n}" for _, n, _ in open_ended]
-        advice = f"Throughput still grows at the largest value measured, so try {listing(more, joint='or')}."
-        return advice, contention.headroom(chosen.scaling)
-    best = max(sweep.options, key=sweep.rate)
-    # Past the knee the same resource is at least as full, and may show it more clearly.
-    flat = sweep.options[sweep.options.index(sweep.knee_of(sweep.options) or best) :]
-    for option in (o for o in flat if sweep.rate(o) >= (1 - KNEE_SHARE) * sweep.rate(best)):
+def _full_resource(sweep: Sweep, plateau: list[Option]) -> tuple[str, str] | None:
+    for option in plateau:
         for resource, sign in contention.signs(option.point, option.scaling.machine):
             if resource != "GPU" or not option.scaling.workload.adds_gpus:
                 advice = f"The {resource} is the limit: to serve more, {contention.FIXES[resource]}."
                 return advice, f"With {sweep.describe(option)} the {resource} {sign}."
-    latency, last = sweep.latency(chosen), sweep.latency(sweep.options[-1])
-    if latency > _SLOWER * last:
+    return None
+
+
+def _limit(sweep: Sweep, chosen: Option) -> tuple[str, str]:
+    """Advice on what keeps the workload from serving more, and the evidence for it."""
+    best = max(sweep.options, key=sweep.rate)
+    plateau = [
+        option for option in sweep.options if sweep.rate(option) >= (1 - KNEE_SHARE) * sweep.rate(best)
+    ]
+    if chosen not in plateau:
+        near = sweep.rate(best) <= DISPROOF * sweep.rate(chosen)
+        full = _full_resource(sweep, [chosen]) if near else None
+        return full or ("The latency target is the limit: the settings that serve more do not meet it.", "")
+    if advice := _still_growing(sweep, chosen, _MIN_GROWTH):
+        return advice, contention.headroom(chosen.scaling)
+    first, last = sweep.latency(plateau[0]), sweep.latency(plateau[-1])
+    if first > _SLOWER * last and not _full_resource(sweep, plateau[-1:]):
         return "The offered load looks fixed, and larger values answer it sooner: choose by latency.", ""
+    if full := _full_resource(sweep, plateau):
+        return full
+    if advice := _still_growing(sweep, chosen, KNEE_SHARE):
+        return advice, contention.headroom(chosen.scaling)
     if (waiting := best.mean(names.WAITING)) >= 1:
-        evidence = f"With {sweep.describe(best)}, {figure(waiting)} requests wait per server on average."
-        return "Requests queue at the best throughput, so the server is the limit and not the load.", evidence
-    if last > _SLOWER * latency:
+        return (
+            "Requests queue even at the best throughput, so serving more takes another setting or more hardware.",
+            f"With {sweep.describe(best)}, {figure(waiting)} requests wait per server on average.",
+        )
+    if sweep.latency(sweep.options[-1]) > _SLOWER * first:
         return "No measured resource is full: look for a lock, a CPU limit or a service that it calls.", ""
     return "No measured resource is full, so the offered load may be the limit: test with more first.", ""
 
@@ -177,12 +196,12 @@ def recommendation(sweep: Sweep) -> Finding | None:
     if observed := not sweep.planned:
         advice.append("These counts were not set by trial labels, so the load may have changed with them.")
     within = f", within the target of {duration(sweep.target)}" if sweep.target else ""
+    verdict = f"Run {sweep.name} with {sweep.describe(chosen)}: {performance(sweep, chosen)}{within}."
     return Finding(
         "recommended_setting",
         "info",
         sweep.name,
-        f"Run {sweep.name} with {sweep.describe(chosen)}: {performance(sweep, chosen)}{within}. "
-        f"{_comparison(sweep, chosen)}",
+        " ".join((verdict, *_comparison(sweep, chosen))),
         " ".join(advice),
         " ".join(filter(None, (_measured(sweep, chosen), sign, _energy(sweep, chosen)))),
         confidence="low" if blind_timer or observed else None,

@@ -135,7 +135,7 @@ def _table(sweeps: list[Sweep]) -> Block:
     }
     note = f"The knee is the smallest value within {percent(KNEE_SHARE)} of the best throughput."
     if sweeps[0].prices.per_kwh is None and sweeps[0].prices.per_gpu_hour is None:
-        note += " Set energy.price_per_kwh to see costs."
+        note += " Set energy.price_per_kwh or billing.price_per_gpu_hour to see costs."
     return filled_rows("Every measured setting", frame, columns, note)
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -33,12 +33,14 @@ class Prices(NamedTuple):
 
 @dataclass(eq=False)
 class Option:
-    """One measured combination of settings. `values` holds them as numbers, and `spelled` as the labels do."""
+    """One measured combination of settings."""
 
     scaling: Scaling
     point: Point
     values: dict[str, float]
-    spelled: dict[str, str]
+
+    def spelled(self, setting: str) -> str:
+        return f"{self.values[setting]:.15g}"
 
     def mean(self, metric: str) -> float:
         if metric in _WEIGHTS and (weighted := self.point.weighted(metric, _WEIGHTS[metric])) > 0:
@@ -159,11 +161,11 @@ class Sweep:
     def describe(self, option: Option) -> str:
         """`2 replicas and batch=32`."""
         parts = [
-            count(option.point.replicas, "replica") if name == REPLICAS else f"{name}={option.spelled[name]}"
+            count(option.point.replicas, "replica") if name == REPLICAS else f"{name}={option.spelled(name)}"
             for name in self.settings or [REPLICAS]
             if name in option.values
         ]
-        return listing(parts, len(parts)) or f"no {listing(self.settings, joint='or')} label"
+        return listing(parts, len(parts))
 
     @cached_property
     def lines(self) -> list[Line]:
@@ -176,11 +178,12 @@ class Sweep:
         for setting in free:
             groups = defaultdict(list)
             for option in (o for o in self.options if setting in o.values):
-                others = {n: option.spelled[n] for n in free if n != setting and n in option.values}
+                others = {n: option.spelled(n) for n in free if n != setting and n in option.values}
                 workload = option.scaling.workload
                 groups[labels.qualified(workload.family, workload.kind | others)].append(option)
             for name, own in groups.items():
-                lines.append(Line(name, setting, sorted(own, key=lambda o: o.values[setting])))
+                order = np.argsort([option.values[setting] for option in own])
+                lines.append(Line(name, setting, [own[index] for index in order]))
         kept = [line for line in lines if len(line.options) > 1]
         for line in lines:
             if not any(line.options[0] in other.options for other in kept):
@@ -207,9 +210,8 @@ def _options(scaling: Scaling) -> Iterator[Option]:
         # In a sweep of something else, pods that start one after another are no sweep of replicas.
         points = sorted(points, key=lambda point: sum(stay.steps.sum() for stay in point.stays))[-1:]
     for point in points:
-        spelled = {name: workload.labels[name] for name in values} | {REPLICAS: str(point.replicas)}
         loaded = Point(point.replicas, [_under_load(stay) for stay in point.stays])
-        yield Option(scaling, loaded, {REPLICAS: point.replicas, **values}, spelled)
+        yield Option(scaling, loaded, {REPLICAS: point.replicas, **values})
 
 
 def _smallest_first(options: list[Option]) -> list[Option]:
@@ -235,7 +237,10 @@ def find_sweeps(scalings: Sequence[Scaling], settings: PodSettings, prices: Pric
     for name, options in groups.items():
         measured = [option for option in options if not option.point.stays[0].trace.simulated]
         if options:
-            sweeps.append(Sweep(name, _smallest_first(measured or options), settings, prices))
+            sweep = Sweep(name, _smallest_first(measured or options), settings, prices)
+            # A trial that states none of the swept settings, such as a warm-up, cannot be recommended.
+            stated = [option for option in sweep.options if option.values.keys() & set(sweep.settings)]
+            sweeps.append(replace(sweep, options=stated or sweep.options))
     return sweeps
 
 

@@ -95,9 +95,9 @@ class Trace:
 
         A server under strain answers late, and its reading then covers the steps that it missed.
         """
-        values = self.own[metric].copy()
+        values, same_count = self.own[metric].copy(), np.diff(self.alive.sum(axis=0)) == 0
         for _ in range(MIN_SILENCE_STEPS - 1):
-            missed = (np.isnan(values) & self.alive)[:, :-1]
+            missed = (np.isnan(values) & self.alive)[:, :-1] & same_count
             values[:, :-1][missed] = values[:, 1:][missed]
         whole = (np.isfinite(values) == self.alive).all(axis=0) & self.alive.any(axis=0)
         return np.where(whole, np.nansum(values, axis=0), np.nan)

@@ -53,7 +53,8 @@ def compute(experiment: Experiment) -> Work:
         raise NotApplicableError(withheld or needs)
     settings, energy = experiment.settings.pods, experiment.settings.energy
     scalings = [scale(workload, settings) for workload in group_workloads(traces)]
-    sweeps = find_sweeps(scalings, settings, Prices(energy.price_per_kwh, None, energy.currency))
+    prices = Prices(energy.price_per_kwh, experiment.settings.billing.price_per_gpu_hour, energy.currency)
+    sweeps = find_sweeps(scalings, settings, prices)
     chosen = [sweep.recommended.scaling.workload for sweep in sweeps if sweep.recommended]
     # Of a sweep's many settings, the recommended one is the one to look inside.
     ranked = sorted(

@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from telemetry_assets.analyses.pods import choice, contention, faults, names
+from telemetry_assets.analyses.pods import contention, faults, names
 from telemetry_assets.analyses.pods.machine import size_up
+from telemetry_assets.analyses.pods.recommendation import recommendation
 from telemetry_assets.analyses.pods.scaling import scale
+from telemetry_assets.analyses.pods.sweeps import Prices, find_sweeps
 from telemetry_assets.settings.pods import PodSettings
 from telemetry_assets_tests.analyses.pods.builders import curve, trace, workload
 
@@ -13,6 +17,16 @@ SERVING = {names.POD_THROUGHPUT: 10.0, names.LATENCY: 0.1, names.CPU: 1.0}
 
 def knee_at(knee, **shared):
     return curve(COUNTS, 10 * np.minimum(COUNTS, knee), 0.1 * np.maximum(1, COUNTS / knee), **shared)
+
+
+def sweep_of(measured, **settings):
+    settings = PodSettings(**settings)
+    (sweep,) = find_sweeps([scale(measured, settings)], settings, Prices())
+    return sweep
+
+
+def recommended(measured, **settings):
+    return recommendation(sweep_of(measured, **settings))
 
 
 def saturation(measured):
@@ -51,19 +65,20 @@ def test_the_pace_of_the_decline(knee, code):
 
 
 def test_the_plateau_comes_with_the_latency_paid_past_it():
-    finding = choice.plateau_finding(knee_at(3), None)
-    assert "past 3 replicas" in finding.message
-    assert "from 0.1 s to 0.2 s" in finding.message
-    assert choice.plateau_finding(knee_at(99), None) is None
+    finding = recommended(knee_at(3))
+    assert "Run web with 3 replicas: 30 requests per second at a mean latency of 0.1 s" in finding.message
+    assert "With 6 replicas it serves the same, at 0.2 s" in finding.message
+    assert "still grows" not in finding.advice
+    assert "still grows" in recommended(knee_at(99)).advice
 
 
 def test_small_steps_of_a_straight_line_are_no_plateau():
-    assert choice.plateau_finding(curve([40, 41, 42], [400, 410, 420], [0.1] * 3), None) is None
+    assert "still grows" in recommended(curve([40, 41, 42], [400, 410, 420], [0.1] * 3)).advice
 
 
 def test_a_fixed_load_over_more_pods_is_no_contention():
     spread = curve(COUNTS, [50] * 5, 0.01 + 0.005 / COUNTS)
-    assert "offered load" in choice.plateau_finding(spread, None).advice
+    assert "offered load" in recommended(spread).advice
     assert contention.decline_finding(spread, False) is None
     assert faults.timer_finding(spread, False) is None
 
@@ -71,27 +86,32 @@ def test_a_fixed_load_over_more_pods_is_no_contention():
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"latency_target": "145ms"}, "is 3:"),
-        ({"latency_target": "1s", "latency_targets": {"web": 0.125}}, "is 2:"),
-        ({"latency_target": "1s"}, "is 6:"),
-        ({"latency_target": "190ms"}, "is 5:"),
-        ({"latency_target": "10ms"}, "No measured count"),
+        ({"latency_target": "145ms"}, "with 3 replicas:"),
+        ({"latency_target": "1s", "latency_targets": {"web": 0.125}}, "with 2 replicas:"),
+        ({"latency_target": "1s"}, "with 6 replicas:"),
+        ({"latency_target": "190ms"}, "with 4 replicas:"),
+        ({"latency_target": "190ms"}, "A trial at 5 replicas is worth running"),
+        ({"latency_target": "10ms"}, "No measured setting"),
     ],
 )
 def test_the_best_count_under_a_latency_target(settings, words):
     latency = 0.1 * (1 + 0.2 * (COUNTS - 1))
-    settings = PodSettings(**settings)
-    scaling = scale(curve(COUNTS, COUNTS / latency, latency), settings)
-    assert words in choice.target_finding(scaling, settings, False).message
+    finding = recommended(curve(COUNTS, COUNTS / latency, latency), **settings)
+    assert words in f"{finding.message} {finding.advice}"
 
 
 def test_energy_per_request_is_the_shared_power_once_over_all_requests():
     measured = knee_at(3, gpu_power_watts=[40, 50, 60, 60, 60])
-    assert choice.joules_per_request(measured) == ("GPU", {1: 4, 2: 2.5, 3: 2, 4: 2, 6: 2})
-    assert "2 J of GPU energy at 3 replicas" in choice.energy_finding(measured).message
+    sweep = sweep_of(measured)
+    assert [sweep.joules(option, names.THROUGHPUT) for option in sweep.options] == [4, 2.5, 2, 2, 2]
+    assert "2 J of GPU energy; with 1 replica it takes 4 J" in recommendation(sweep).evidence
+    for each in measured.traces:
+        each.gpus = np.full(len(each.times), 2)
+    priced = replace(sweep_of(measured), prices=Prices(per_kwh=0.9, per_gpu_hour=3.6))
+    assert priced.cost(priced.options[0], names.THROUGHPUT) == pytest.approx(1e-6 + 2e-4)
     for each in measured.traces:
         each.exclusive = False
-    assert choice.energy_finding(measured) is None
+    assert "energy" not in recommended(measured).evidence
 
 
 @pytest.mark.parametrize(
@@ -173,7 +193,9 @@ def test_small_last_steps_of_a_straight_line_are_no_saturation(counts):
 
 
 def test_replicas_that_shorten_the_latency_of_a_fixed_load_are_not_called_surplus():
-    finding = choice.plateau_finding(curve([2, 3, 6], [24] * 3, [0.5, 0.17, 0.1]), None)
-    assert "from 0.5 s to 0.1 s" in finding.message
-    assert "Run no more" not in finding.advice
+    measured = curve([2, 3, 6], [24] * 3, [0.5, 0.17, 0.1], node_cpu_percent=[95, 70, 40])
+    finding = recommended(measured)
+    assert "With 6 replicas it serves the same, at 0.1 s" in finding.message
+    assert "choose by latency" in finding.advice
+    assert "Run web with 3 replicas" in recommended(measured, latency_target=0.2).message
     assert finding.cost is None

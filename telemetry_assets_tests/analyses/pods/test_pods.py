@@ -25,6 +25,13 @@ def messages(result, code):
     return dict(result.findings.filter(code=code).select("subject", "message").rows())
 
 
+def limits(result):
+    """The resource that each workload's one recommendation names."""
+    found = result.findings.filter(code="recommended_setting")
+    assert found["subject"].is_unique().all()
+    return dict(found.select("subject", pl.col("advice").str.extract(r"The (\w+) is the limit")).rows())
+
+
 def test_the_recording_gives_its_known_figures(inference):
     features = inference.table("pod_features")
     assert (features.height, features["trial"].n_unique(), set(features["steps"])) == (30, 12, {11})
@@ -43,16 +50,17 @@ def test_the_recording_gives_its_known_figures(inference):
 
 
 def test_the_cpu_limits_the_recording_and_a_pause_is_no_timer_fault(inference):
-    found = messages(inference, "saturation")
+    found = messages(inference, "recommended_setting")
     for workload, count in {"distilbert": 3, "resnet50": 2, "whisper": 2}.items():
-        assert f"The CPU limits {workload}: it saturates at {count} replicas" in found[workload]
+        assert f"Run {workload} with {count} replicas" in found[workload]
+        assert limits(inference)[workload] == "CPU"
     assert not {"dead_pod", "straggler", "latency_timer"} & set(inference.findings["code"])
 
 
 def test_the_planted_truth_is_found(simulated):
     truth, result = simulated
-    limits = {workload: message.split()[1] for workload, message in messages(result, "saturation").items()}
-    assert limits == truth.limits
+    assert limits(result) == truth.limits
+    assert not {"saturation", "latency_target", "energy_per_request"} & set(result.findings["code"])
     assert list(messages(result, "straggler")) == [truth.straggler]
     assert list(messages(result, "dead_pod")) == [truth.dead_pod]
     assert list(messages(result, "latency_timer")) == [truth.blind_timer]
@@ -69,7 +77,7 @@ def test_with_no_fault_planted_none_is_found_under_the_newer_names(tmp_path):
     truth = pods.write(tmp_path, steps=30, faults=False, naming="newer", seed=1)
     result = support.analyse(tmp_path, "pods")
     assert not {"dead_pod", "straggler", "latency_timer"} & set(result.findings["code"])
-    assert {name: text.split()[1] for name, text in messages(result, "saturation").items()} == truth.limits
+    assert limits(result) == truth.limits
     assert result.table("rejects").is_empty()
 
 

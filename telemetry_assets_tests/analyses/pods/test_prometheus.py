@@ -93,7 +93,10 @@ def test_percentiles_come_from_the_buckets_of_all_pods(result):
 def test_the_gpu_in_use_is_the_limit_and_a_scale_up_is_no_fault(result):
     assert means(result, "gpu_power_watts") == pytest.approx([65, 100, 100, 100])
     findings = result.findings
-    assert "The GPU limits web: it saturates at 2" in findings.filter(code="saturation")["message"].item()
+    (found,) = findings.filter(code="recommended_setting").to_dicts()
+    assert "Run web with 2 replicas" in found["message"]
+    assert "The GPU is the limit" in found["advice"]
+    assert found["confidence"] == "low"
     assert set(findings["subject"]) == {"web"}
     assert not {"dead_pod", "straggler", "latency_timer"} & set(findings["code"])
 
@@ -141,9 +144,8 @@ def test_a_card_counts_only_while_a_pod_holds_it_and_cards_that_come_with_the_po
     assert summary.filter(metric="gpu_utilization_percent")["mean"].to_list() == pytest.approx([97] * 4)
     assert scaling.filter(metric="throughput_per_second")["predicted"].item() == pytest.approx(24, rel=0.05)
     assert scaling.filter(metric="gpu_power_watts")["predicted"].item() == pytest.approx(384, rel=0.05)
-    messages = dict(result.findings.select("code", "message").rows())
-    assert "saturation" not in messages
-    assert "16 J of GPU energy at 1 replica, and about the same" in messages["energy_per_request"]
+    assert "try more replicas" in result.findings.filter(code="recommended_setting")["advice"].item()
+    assert result.table("sweep_points")["joules_per_request"].to_list() == pytest.approx([16] * 4)
     assert "more GPUs" in result.table("coverage").filter(analysis="pods")["reason"].item()
 
 
