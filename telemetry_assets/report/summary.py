@@ -18,6 +18,8 @@ from telemetry_assets.signals import completeness
 from telemetry_assets.storage.experiment import Experiment
 
 _SEVERITIES = ("critical", "warning", "info")
+# A finding that leads ranks between the critical ones and the warnings.
+_LEADING = 0.5
 _MIN_UNCOSTED_SHARE = 0.05
 _WHOLES = {
     "kWh": "the metered energy",
@@ -86,9 +88,11 @@ def _ranked(findings: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """By severity, then by cost. Among equals each kind has its turn, so that one does not fill the first screen."""
     turns: Counter[str] = Counter()
 
-    def place(finding: dict[str, Any]) -> tuple[bool, int, float, int]:
+    def place(finding: dict[str, Any]) -> tuple[bool, float, float, int]:
         turns[finding["code"]] += 1
-        severity = _SEVERITIES.index(finding["severity"])
+        severity = min(
+            _SEVERITIES.index(finding["severity"]), _LEADING if finding["leads"] else len(_SEVERITIES)
+        )
         return finding["key_figure"], severity, -(finding["share"] or 0), turns[finding["code"]]
 
     return sorted(findings, key=place)

@@ -260,7 +260,8 @@ FINDINGS = Table(
     (
         integer(
             "rank",
-            "1 for the finding that matters most: by severity, then by `share`. Key figures come last.",
+            "1 for the finding that matters most: by severity, then by `share`. A sweep's recommendation comes "
+            "before the warnings, and key figures come last.",
         ),
         text("analysis", "The analysis that made it."),
         text("code", "The kind of finding, such as `slow_hosts`."),

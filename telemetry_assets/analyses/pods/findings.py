@@ -23,6 +23,8 @@ _BETTER: dict[str, Literal["lower", "higher"]] = {
 }
 # Trials with the same labels are unlikely to be repeats if one serves this many times another.
 _MAX_REPEAT_RATIO = 1.5
+# The first screen keeps a place for the worst fault.
+_MAX_LEADING = 3
 
 
 def _of_sweeps(work: Work) -> Iterator[Finding]:
@@ -31,7 +33,8 @@ def _of_sweeps(work: Work) -> Iterator[Finding]:
         place, unit = places.get(sweep), recommendation.UNITS[sweep.work]
         charts = (chart_id("sweep", place), chart_id("sweep", place, 0, unit))
         if finding := recommendation.recommendation(sweep):
-            yield replace(finding, chart=charts, members=(sweep.name,))
+            leads = sweep.planned and place is not None and place < _MAX_LEADING
+            yield replace(finding, chart=charts, members=(sweep.name,), leads=leads)
         if not unlike_repeats(sweep, _MAX_REPEAT_RATIO) and (finding := recommendation.energy_figure(sweep)):
             yield replace(finding, members=(sweep.name,))
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from telemetry_assets.analyses.pods import contention, faults, names
-from telemetry_assets.analyses.pods.machine import DISPROOF
 from telemetry_assets.analyses.pods.sweeps import KNEE_SHARE, REPLICAS, Option, Sweep
 from telemetry_assets.analyses.shared.base import Finding
 from telemetry_assets.words import amount, count, duration, figure, listing, percent
@@ -106,9 +105,8 @@ def _limit(sweep: Sweep, chosen: Option) -> tuple[str, str]:
         option for option in sweep.options if sweep.rate(option) >= (1 - KNEE_SHARE) * sweep.rate(best)
     ]
     if chosen not in plateau:
-        near = sweep.rate(best) <= DISPROOF * sweep.rate(chosen)
-        full = _full_resource(sweep, [chosen]) if near else None
-        return full or ("The latency target is the limit: the settings that serve more do not meet it.", "")
+        advice, sign = _full_resource(sweep, plateau) or ("", "")
+        return f"The settings that serve more miss the latency target. {advice}".strip(), sign
     if advice := _still_growing(sweep, chosen, _MIN_GROWTH):
         return advice, contention.headroom(chosen.scaling)
     first, last = sweep.latency(plateau[0]), sweep.latency(plateau[-1])

@@ -31,6 +31,7 @@ class Finding:
     `share_of` completes "12% of ...", and defaults to the whole of `cost_unit`.
     `explained_by` has the codes of findings that name a cause for this symptom. It is left out where those
     cover all its members. `costed_by` has the codes of findings that cost the same loss, in the same unit.
+    One that `leads` answers the question that the experiment was run for, so only critical ones rank above it.
     """
 
     code: str
@@ -50,6 +51,7 @@ class Finding:
     share_of: str | None = None
     explained_by: tuple[str, ...] = ()
     costed_by: tuple[str, ...] = ()
+    leads: bool = False
 
 
 @dataclass(frozen=True)

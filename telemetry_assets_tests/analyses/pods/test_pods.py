@@ -60,6 +60,7 @@ def test_the_cpu_limits_the_recording_and_a_pause_is_no_timer_fault(inference):
 def test_the_planted_truth_is_found(simulated):
     truth, result = simulated
     assert limits(result) == truth.limits
+    assert result.findings["code"].head(3).to_list() == ["recommended_setting"] * 3
     assert not {"saturation", "latency_target", "energy_per_request"} & set(result.findings["code"])
     assert list(messages(result, "straggler")) == [truth.straggler]
     assert list(messages(result, "dead_pod")) == [truth.dead_pod]
