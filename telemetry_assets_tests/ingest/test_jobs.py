@@ -123,9 +123,10 @@ def test_a_row_per_node_is_one_job(tmp_path):
     ]
 
 
-def test_readings_that_name_a_job_stay_a_time_series(tmp_path):
+@pytest.mark.parametrize("clock", ["time", "taken"])
+def test_readings_that_name_a_job_stay_a_time_series(tmp_path, clock):
     rows = "".join(f"{DAY}00:0{minute}:00Z,7,ada,{60 * minute},4,250\n" for minute in range(6))
-    (path := tmp_path / "log.csv").write_text("time,job_id,user,elapsed,cpus,power [W]\n" + rows)
+    (path := tmp_path / "log.csv").write_text(f"{clock},job_id,user,elapsed,cpus,power [W]\n" + rows)
     (parsed,) = read_file(UPath(path), path.name, Settings())
     assert parsed.jobs.is_empty() and parsed.samples.height
 

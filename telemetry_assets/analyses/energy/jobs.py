@@ -12,7 +12,7 @@ from telemetry_assets.analyses.shared.holding import known_sum
 from telemetry_assets.analyses.shared.integrate import integrate_over
 from telemetry_assets.analyses.shared.machines import by_machine
 from telemetry_assets.analyses.shared.months import cut_at_months
-from telemetry_assets.analyses.shared.stays import card_claims, holds, job_stays
+from telemetry_assets.analyses.shared.stays import FACTS, card_claims, holds, job_stays
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.signals.clocks import CLOCK, seconds_between
 from telemetry_assets.storage.experiment import Experiment
@@ -28,7 +28,7 @@ _SECONDS = seconds_between(pl.col("start"), pl.col("stop"))
 def job_spans(experiment: Experiment) -> pl.DataFrame:
     """One row per stay of a job on a machine in one month, with the CPUs, GPUs and metered `cards` that it holds."""
     held, zone = holds(experiment), experiment.settings.timezone
-    stays = job_stays(experiment, held)
+    stays = job_stays(experiment, held).drop(FACTS)
     meters = by_machine(experiment, experiment.find("gpu_power_watts", kind="gpu"))
     meters = meters.group_by(*MACHINE, "entity").agg(pl.min("series"), CLOCK.first()).sort("series")
     claims = card_claims(stays, meters.select(*MACHINE, "entity"), held)

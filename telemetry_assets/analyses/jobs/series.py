@@ -5,7 +5,14 @@ import polars as pl
 from telemetry_assets.analyses.shared.holding import known_sum, weighted_mean
 from telemetry_assets.analyses.shared.integrate import integrate_over, segments
 from telemetry_assets.analyses.shared.machines import by_machine
-from telemetry_assets.analyses.shared.stays import JOB_OF_SERIES, MACHINE, card_claims, slots, sums_during
+from telemetry_assets.analyses.shared.stays import (
+    FACTS,
+    JOB_OF_SERIES,
+    MACHINE,
+    card_claims,
+    slots,
+    sums_during,
+)
 from telemetry_assets.signals.clocks import CLOCK, seconds_between
 from telemetry_assets.storage.experiment import Experiment
 
@@ -26,7 +33,7 @@ _MEAN = pl.col("mean")
 def jobs_of(stays: pl.DataFrame) -> pl.DataFrame:
     """Rows like those of `job_records`, for jobs that are known only by where they ran."""
     jobs = stays.group_by(ATTEMPT, maintain_order=True).agg(
-        pl.first("name", "raw_job", "clock"),
+        pl.first("name", "raw_job", "clock", *FACTS),
         pl.max("stop", "reported_joules"),
         *(known_sum(name).alias(name) for name in ("cpus", "gpus")),
         nodes=pl.n_unique("host"),

@@ -10,11 +10,12 @@ from telemetry_assets.storage.experiment import Experiment
 
 MACHINE = ("trial", "host")
 JOB_OF_SERIES = pl.col("qualifiers").str.json_path_match(f"$.{JOB}")
+FACTS = ("user", "account", "partition", "state")
 
 # No zone is nearer to UTC than this.
 _MIN_OFFSET_SECONDS = 3600
 _AMOUNTS = ("cpus", "gpus", "reported_joules")
-_LABELS = pl.Struct(dict.fromkeys(("cluster", "raw_job", *_AMOUNTS), pl.String))
+_LABELS = pl.Struct(dict.fromkeys(("cluster", "raw_job", *FACTS, *_AMOUNTS), pl.String))
 _HOLDS = dict.fromkeys((*MACHINE, "entity", "id"), pl.String) | {"since": UTC_TIME, "until": UTC_TIME}
 
 

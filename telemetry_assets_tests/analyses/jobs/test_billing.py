@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
+from telemetry_assets.analyses.jobs import ANALYSIS
 from telemetry_assets.analyses.jobs.attempts import job_table
 from telemetry_assets.analyses.jobs.billing import IDLE, bill
 from telemetry_assets.analyses.jobs.roofline import with_classes
@@ -81,7 +82,11 @@ def test_an_experiment_that_repeats_another_adds_nothing(node):
 
 
 def test_jobs_that_were_stored_only_as_spans_keep_their_energy(node):
-    jobs = job_table(node.experiment.with_tables({"job_records": JOB_RECORDS.empty()})).sort("job")
+    inputs = {name: node.experiment.scan(name) for name in ANALYSIS.reads} | {
+        "job_records": JOB_RECORDS.empty().lazy()
+    }
+    jobs = job_table(Experiment("old", node.experiment.settings, inputs)).sort("job")
+    assert jobs["user"].to_list() == ["idle", "busy", "left", "right", "guess"]
     assert jobs["kwh"].to_list() == pytest.approx([0.5, 1.3, 0.75, 0.25, 0.1])
 
 

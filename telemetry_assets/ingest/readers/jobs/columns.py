@@ -114,6 +114,10 @@ def is_sacct(sheet: Sheet) -> bool:
     return any(header.name in _SACCT_SPELLINGS for header in sheet.headers) or any(map(sheet.has, names))
 
 
+def _repeats(sheet: Sheet, ids: Header) -> bool:
+    return 0 < 2 * sheet.raw(ids).n_unique() <= sheet.height
+
+
 def is_job_table(sheet: Sheet) -> bool:
     def has(*roles: str) -> int:
         return sum(find(sheet, role) is not None for role in roles)
@@ -121,10 +125,10 @@ def is_job_table(sheet: Sheet) -> bool:
     lasts = has("stop", "seconds", "walltime")
     timed = (has("start") and lasts) or (has("submit") and (lasts or has("start")))
     named = has("job") or sheet.has("job name")
-    if sheet.find("time", "timestamp", "datetime"):
-        # Readings may name their job and its times. Each row is then a moment, and the job repeats.
-        ids = find(sheet, "job")
-        return bool(timed and ids and sheet.raw(ids).n_unique() * 2 > sheet.height)
+    # Readings may name their job and its times. Each row is then a moment, and the job repeats.
+    ids = find(sheet, "job")
+    if sheet.find("time", "timestamp", "datetime", "ts", "epoch", "sample time"):
+        return bool(timed and ids and not _repeats(sheet, ids))
     owners, sizes = has("user", "account", "partition"), has("cpus", "gpus", "nodes", "node_list")
     if timed:
         return bool(named or has("submit") or (owners and (sizes or has("state"))))
@@ -132,4 +136,6 @@ def is_job_table(sheet: Sheet) -> bool:
     facts = owners + has("state", "cpus", "gpus", "seconds", "submit")
     if is_sacct(sheet):
         return sacct_fields + facts + named >= 2 and bool(sacct_fields or facts)
-    return not sheet.has("date") and bool(has("seconds", "walltime") and (named or owners) and facts >= 2)
+    if sheet.has("date") or (ids and _repeats(sheet, ids)):
+        return False
+    return bool(has("seconds", "walltime") and (named or owners) and facts >= 2)
