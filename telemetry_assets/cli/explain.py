@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated
 
+import polars as pl
 from typer import Argument, Option
 
 from telemetry_assets.analyses.incidents.loading import judged_series, panels
@@ -68,7 +69,7 @@ def main(
     )
     if not (ranked := suspects(around, first, max(last, first + 1))):
         span = " to ".join(
-            f"{each:%Y-%m-%dT%H:%M:%SZ}" for each in (series["start"].min(), series["stop"].max())
+            f"{each:%Y-%m-%dT%H:%M:%SZ}" for each in series.select(pl.min("start"), pl.max("stop")).row(0)
         )
         raise UsageError(
             f"{name} has no readings at {as_datetime(first):%Y-%m-%dT%H:%M:%SZ} that can be compared with "

@@ -37,7 +37,8 @@ def compute(experiment: Experiment) -> Incidents:
     found: list[Incident] = []
     judged, topics, step = 0, set(), 0
     for _, own in groupby(panels(experiment, earlier), lambda panel: panel.trial):
-        alarms, watched = [], 0
+        alarms: list[Alarm] = []
+        watched = 0
         for panel in own:
             enough = (panel.present.sum(axis=1) >= MIN_CELLS).nonzero()[0]
             if len(enough):

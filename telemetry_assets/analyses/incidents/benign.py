@@ -76,7 +76,7 @@ def _within_job(alarm: Alarm) -> bool:
 def _with_requests(alarm: Alarm) -> bool:
     requests = alarm.panel.related(alarm.row, "throughput")
     follows = alarm.series.role.topic in ("cpu", "other") or alarm.pattern == "drift"
-    return follows and requests is not None and _moved_too(alarm, [requests], same_unit=False).any()
+    return follows and requests is not None and any(_moved_too(alarm, [requests], same_unit=False))
 
 
 def _every_day(alarm: Alarm) -> bool:
@@ -171,11 +171,11 @@ def _pod_edges(panel: Panel) -> dict[str, list[int]]:
         if series.kind == "pod":
             known = lives.get(key := (series.entity, series.group, series.host), (born, gone))
             lives[key] = min(born, known[0]), max(gone, known[1])
-    edges = defaultdict(list)
+    edges: dict[str, list[int]] = defaultdict(list)
     for (_, group, host), life in lives.items():
         cells = [int(cell) for cell in life if _EARLY_CELLS < cell < panel.cells - _EARLY_CELLS]
-        for key in (group, host, "service"):
-            edges[key] += cells
+        for place in (group, host, "service"):
+            edges[place] += cells
     return {} if panel.fixed_replicas else edges
 
 

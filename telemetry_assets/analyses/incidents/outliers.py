@@ -18,7 +18,7 @@ _POWER_BINS, _MIN_BIN_CELLS = 12, 10
 _SCORE = 6.0
 
 
-def _stands_out(gaps: Array, member: int) -> bool:
+def _stands_out(gaps: Array, member: np.intp) -> bool:
     others = np.delete(gaps, member)
     centre = level(others)
     return bool(gaps[member] - centre >= MIN_DEVIATIONS * 1.48 * level(np.abs(others - centre)))
@@ -64,7 +64,7 @@ def _laggards(panel: Panel, rows: Rows, first: int, last: int, declared: bool) -
 
 def _hot(panel: Panel, rows: Rows) -> Iterator[Alarm]:
     """Each member's temperature is compared with that of the others while they drew the same power."""
-    pairs = [(row, power) for row in rows if (power := panel.related(row, "power")) is not None]
+    pairs = [(row, meter) for row in rows if (meter := panel.related(row, "power")) is not None]
     if len(pairs) < MIN_PEERS:
         return
     heat, power = (panel.values[list(each)] for each in zip(*pairs, strict=True))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from telemetry_assets.analyses.incidents.arrays import level, runs
+from telemetry_assets.analyses.incidents.arrays import Array, level, runs
 from telemetry_assets.analyses.incidents.panel import Alarm, Panel
 
 MIN_SILENT_CELLS = 10
@@ -31,9 +31,9 @@ def _units(panel: Panel) -> dict[tuple[str, str, str], list[int]]:
 def stops(panel: Panel) -> Iterator[Alarm]:
     if panel.present[:, 1:-1].all():
         return
-    reporting = panel.present.any(axis=0)
+    reporting: Array = np.logical_or.reduce(panel.present)
     for (kind, _, _), rows in _units(panel).items():
-        alive = panel.present[rows].any(axis=0)
+        alive: Array = np.logical_or.reduce(panel.present[rows])
         if alive.all() or not alive.any():
             continue
         row = min(rows, key=lambda each: panel.series[each].role.part != "resource")

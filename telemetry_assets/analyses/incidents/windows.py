@@ -100,4 +100,4 @@ def worsening(experiment: Experiment, earlier: Sequence[Experiment]) -> pl.DataF
         if not any(means[-count] and means[-1] > 1.1 * means[-count] for means in load.get(entity, ()))
     ]
     counts = pl.Series([count for _, count in kept], dtype=pl.Int64)
-    return series[[index for index, _ in kept]].with_columns(pl.col("means").list.tail(counts))
+    return series[[index for index, _ in kept]].with_columns(pl.col("means").list.tail(pl.lit(counts)))
