@@ -51,7 +51,7 @@ def adopt(columns: list[Row], known: list[Row], swept: bool) -> list[Row]:
     if not serves and not (swept and any(row["quantity"] == names.POD_THROUGHPUT for row in found)):
         return []
     pods = {row["entity"] for row in known if row["kind"] == "pod"}
-    adopted = {}
+    adopted: dict[tuple[str, str], Row] = {}
     for row in found:
         quantity, entity = row["quantity"], row["entity"]
         if quantity in names.PERCENTILES or (pods and entity not in pods and quantity in _OF_SERVICE):
