@@ -121,8 +121,11 @@ def _limit(sweep: Sweep, chosen: Option) -> tuple[str, str]:
             "Requests queue even at the best throughput, so serving more takes another setting or more hardware.",
             f"With {sweep.describe(best)}, {figure(waiting)} requests wait per server on average.",
         )
-    if sweep.latency(sweep.options[-1]) > _SLOWER * first:
-        return "No measured resource is full: look for a lock, a CPU limit or a service that it calls.", ""
+    if sweep.latency(sweep.options[-1]) > _SLOWER * first or sweep.options[-1] not in plateau:
+        return (
+            "No measured resource is full: look for errors, a lock, a CPU limit or a service that it calls.",
+            "",
+        )
     return "No measured resource is full, so the offered load may be the limit: test with more first.", ""
 
 

@@ -72,6 +72,12 @@ def test_the_plateau_comes_with_the_latency_paid_past_it():
     assert "still grows" in recommended(knee_at(99)).advice
 
 
+def test_throughput_that_falls_is_not_put_down_to_the_load():
+    finding = recommended(curve([1, 2, 4], [10, 20, 5], [0.1] * 3))
+    assert "With 4 replicas it serves 75% less" in finding.message
+    assert "look for errors" in finding.advice
+
+
 def test_small_steps_of_a_straight_line_are_no_plateau():
     assert "still grows" in recommended(curve([40, 41, 42], [400, 410, 420], [0.1] * 3)).advice
 
