@@ -1,5 +1,6 @@
 import gc
 import os
+from contextlib import nullcontext
 
 import pytest
 
@@ -13,6 +14,8 @@ gc.set_threshold(100_000)
 SLOWEST = (
     "test_docs.py",
     "test_pages.py",
+    "test_lineage.py",
+    "test_names.py",
     "test_faults.py",
     "test_cluster.py",
     "test_ui.py",
@@ -23,6 +26,20 @@ SLOWEST = (
 def pytest_collection_modifyitems(items):
     """Long files go first, so that no worker is left with one at the end."""
     items.sort(key=lambda item: (*SLOWEST, item.path.name).index(item.path.name))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _run_history(request):
+    """Runs in this process keep Dagster's history only in the modules that are marked `history`."""
+    from telemetry_assets_tests import support
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("history"):
+            patch.setattr(
+                "telemetry_assets.defs.execute.open_instance",
+                lambda _: nullcontext(support.instance_without_history()),
+            )
+        yield
 
 
 @pytest.fixture

@@ -95,13 +95,22 @@ def _job(assets):
 
 
 @cache
-def _instance():
-    """An instance that keeps no history, which is half of a small run's time. The tests in defs/ use real ones."""
+def instance_without_history():
+    """It keeps nothing but failures. Writing the history is more than half of a small run's time."""
     instance = dg.DagsterInstance.ephemeral()
-    instance.partitions = []
-    instance.handle_new_event = instance.add_run_tags = lambda *_, **__: None
-    instance.get_latest_data_version_record = lambda *_, **__: None
-    instance.get_runs = lambda *_, **__: []
+    store, failures = instance.handle_new_event, ("STEP_FAILURE", "PIPELINE_FAILURE")
+
+    def handle_new_event(event, **options):
+        if event.dagster_event and event.dagster_event.event_type_value in failures:
+            store(event, **options)
+
+    def add_dynamic_partitions(_, keys):
+        instance.partitions = keys
+
+    instance.handle_new_event, instance.add_dynamic_partitions = handle_new_event, add_dynamic_partitions
+    instance.add_run_tags = instance.get_latest_data_version_record = lambda *_, **__: None
+    instance.get_runs = instance.get_asset_records = lambda *_, **__: []
+    instance.fetch_observations = lambda *_, **__: dg.EventRecordsResult([], "", False)
     instance.has_dynamic_partition = lambda *_, **__: True
     instance.get_dynamic_partitions = lambda *_, **__: instance.partitions
     return instance
@@ -109,10 +118,10 @@ def _instance():
 
 def materialize(home, name, assets):
     """Run some of the product's own assets. With no checks selected, an error in an analysis fails its step."""
-    _instance().partitions = [name]
+    (instance := instance_without_history()).add_dynamic_partitions("experiments", [name])
     result = _job(assets).execute_in_process(
         QUIET,
-        _instance(),
+        instance,
         name,
         raise_on_error=False,
         tags={READ_SOURCE_TAG: "true"},

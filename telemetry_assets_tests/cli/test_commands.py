@@ -12,6 +12,8 @@ from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import meter, write
 
+pytestmark = pytest.mark.history
+
 
 @pytest.fixture(scope="module")
 def loaded(tmp_path_factory):

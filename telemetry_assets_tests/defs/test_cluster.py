@@ -20,7 +20,7 @@ from telemetry_assets.storage import freshness, locks
 from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import scraped, servers, support
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.history]
 
 
 PATIENCE_SECONDS = 600

@@ -17,6 +17,8 @@ from telemetry_assets.storage import records
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import meter, write
 
+pytestmark = pytest.mark.history
+
 
 @pytest.fixture
 def defs(home):

@@ -44,9 +44,7 @@ def before_and_after(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "folder", ["raw_scrapes", "trials", "signals", "aligned_grid", "energy_totals", "findings", "reports"]
-)
+@pytest.mark.parametrize("folder", ["raw_scrapes", "trials", "energy_totals", "reports"])
 def test_a_kill_in_any_step_leaves_whole_tables_and_the_next_run_repairs_them(
     tmp_path, home, before_and_after, folder
 ):

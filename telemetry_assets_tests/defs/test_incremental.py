@@ -14,7 +14,7 @@ from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import meter, write
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.history]
 
 SETTINGS = (
     "energy.price_per_kwh = 0.3",

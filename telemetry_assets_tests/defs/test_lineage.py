@@ -22,6 +22,8 @@ from telemetry_assets_tests import support
 from telemetry_assets_tests.safety.driving import listed, materialize, night_passes
 from telemetry_assets_tests.samples import meter, write
 
+pytestmark = pytest.mark.history
+
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):

@@ -15,6 +15,9 @@ from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import scraped
 from telemetry_assets_tests.gateway import gateway
 
+pytestmark = pytest.mark.history
+
+
 BERLIN = ZoneInfo("Europe/Berlin")
 
 

@@ -16,7 +16,7 @@ from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import servers, support
 from telemetry_assets_tests.samples import meter, write
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.history]
 
 
 PATIENCE = 240

@@ -12,6 +12,8 @@ from telemetry_assets.storage.layout import FORMAT_VERSION
 from telemetry_assets_tests.project.surface import RELEASED, released, surface
 from telemetry_assets_tests.safety.driving import listed, materialize
 
+pytestmark = pytest.mark.history
+
 
 def test_no_released_name_is_gone_and_every_name_is_on_the_list(home):
     current = surface(home.root)

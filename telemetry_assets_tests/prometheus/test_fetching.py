@@ -231,8 +231,7 @@ def test_one_empty_query_warns(home, url):
     said = []
     pull(home, url, said=said, queries={"room": "room_celsius", "typo": "room_celcius"})
     assert "warning: typo gave no samples." in said
-    checks = support.load(home.landing / "hour", home=home).outcomes["ingest"].checks
-    assert any("typo" in check.detail for check in checks if not check.passed)
+    assert "typo" in support.load(home.landing / "hour", home=home).check("complete_input").detail
 
 
 def test_every_query_empty_is_an_error_and_lands_nothing(home, url):

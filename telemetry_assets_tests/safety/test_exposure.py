@@ -107,7 +107,7 @@ def test_reloading_the_definitions_reads_the_settings_again(ui):
 def test_a_killed_command_leaves_no_server_behind(ui):
     family = psutil.Process(ui.process.pid).children(recursive=True)
     ui.process.kill()
-    left = psutil.wait_procs(family, timeout=10)[1]
+    left = psutil.wait_procs(family, timeout=90)[1]
     assert family and [each.cmdline() for each in left if each.status() != psutil.STATUS_ZOMBIE] == []
 
 

@@ -10,7 +10,7 @@ from telemetry_assets_tests import support
 from telemetry_assets_tests.safety.driving import files_settle, listed, materialize, night_passes, watts
 from telemetry_assets_tests.samples import meter
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.history]
 
 
 def test_nothing_unattended_reads_a_folder_outside_landing_again(tmp_path, home, call):
