@@ -96,12 +96,12 @@ def _job(assets):
 
 @cache
 def instance_without_history():
-    """It keeps nothing but failures. Writing the history is more than half of a small run's time."""
+    """It keeps only how each run ended. Writing the history is more than half of a small run's time."""
     instance = dg.DagsterInstance.ephemeral()
-    store, failures = instance.handle_new_event, ("STEP_FAILURE", "PIPELINE_FAILURE")
+    store, endings = instance.handle_new_event, ("STEP_FAILURE", "PIPELINE_FAILURE", "PIPELINE_SUCCESS")
 
     def handle_new_event(event, **options):
-        if event.dagster_event and event.dagster_event.event_type_value in failures:
+        if event.dagster_event and event.dagster_event.event_type_value in endings:
             store(event, **options)
 
     def add_dynamic_partitions(_, keys):

@@ -28,8 +28,8 @@ def assets_to_run(home: Home, name: str, read_source: bool) -> list[str]:
         wanted = analysis.borrows(name, settings, lambda: inputs.names(home))
         there = {f"{asset}@{other}" for asset, other in wanted if records.read(home, other).version(asset)}
         if (made := record.assets.get(analysis.result.name)) and there - made.inputs.keys():
-            for output in (*analysis.tables, analysis.result):
-                record.assets.pop(output.name, None)
+            for asset in (*(table.name for table in analysis.tables), analysis.result.name):
+                record.assets.pop(asset, None)
     record.expected = list(ASSETS)
     stale = list(
         freshness.stale_assets(home, record, settings, inputs.files_digest(listed) if listed else None)
