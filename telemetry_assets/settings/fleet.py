@@ -36,6 +36,11 @@ class FleetSettings(Section):
     gpu_models: dict[str, GpuModelSettings] = Field(
         {}, description='Adds to the registry, or corrects it: `fleet.gpu_models."L20".power_limit_watts`.'
     )
+    power_budget_watts: float | None = Field(
+        None,
+        gt=0,
+        description="What all the GPUs of a trial may draw together. Their peak is checked against it.",
+    )
     nodegroup_label: str | None = Field(
         None, description="The node label that names a nodegroup. Unset: those of the common providers."
     )

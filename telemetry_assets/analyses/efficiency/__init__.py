@@ -9,8 +9,9 @@ import polars as pl
 
 from telemetry_assets.analyses.efficiency import findings, section, tables
 from telemetry_assets.analyses.efficiency.cards import likely_fractions, list_cards
+from telemetry_assets.analyses.efficiency.hosts import host_series
 from telemetry_assets.analyses.efficiency.readings import QUANTITIES, Batch, one_signal_each, read_batch
-from telemetry_assets.analyses.efficiency.totals import Efficiency, add_up, by_gpu, new_xid_errors
+from telemetry_assets.analyses.efficiency.totals import Efficiency, Price, add_up, by_gpu, new_xid_errors
 from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError
 from telemetry_assets.signals.clocks import clocks_differ, needs_zone
 from telemetry_assets.storage.experiment import BATCH_SAMPLES, Experiment
@@ -30,10 +31,16 @@ def compute(experiment: Experiment) -> Efficiency:
     if fractions := likely_fractions(found, cards):
         found = found.filter(~pl.col("source").is_in(fractions))
         cards = list_cards(found, experiment.table("entities"), settings)
-    series = one_signal_each(found, cards)
+    series, hosts = one_signal_each(found, cards), host_series(experiment, found)
+    # The GPUs of a job must be read together. Only a trial that is too large for that is cut between hosts.
+    large = pl.sum("samples").over("trial") > _KEPT_SAMPLES
+    series = series.with_columns(part=pl.when(large).then("host"))
 
     def read() -> Iterator[Batch]:
-        return (read_batch(experiment, batch, cards) for batch in experiment.batches(series, ["gpu"]))
+        return (
+            read_batch(experiment, batch, cards, hosts)
+            for batch in experiment.batches(series, ["trial", "part"])
+        )
 
     def stored(batch: Batch) -> pl.DataFrame:
         facts = cards.select("trial", "entity", "host", "cluster", "model")
@@ -46,7 +53,10 @@ def compute(experiment: Experiment) -> Efficiency:
     totals = add_up(kept or read(), series, cards)
     errors = new_xid_errors(experiment, cards)
     summary = by_gpu(totals, errors, experiment.find("gpu_last_xid"))
-    return Efficiency(cards, totals, summary, errors, readings, fractions, clocks_differ(found), settings)
+    price = Price(experiment.settings.billing.price_per_gpu_hour, experiment.settings.energy.currency)
+    return Efficiency(
+        cards, totals, summary, errors, readings, fractions, clocks_differ(found), settings, price
+    )
 
 
 ANALYSIS = Analysis(
@@ -56,8 +66,20 @@ ANALYSIS = Analysis(
     module=__name__,
     group="gpu_efficiency",
     reads=("signals", "signal_series", "entities"),
-    settings=("fleet.gpu_model", "fleet.gpu_models"),
-    tables=(tables.GPU_EFFICIENCY, tables.GPU_SUMMARY, tables.GPU_ALLOCATIONS),
+    settings=(
+        "fleet.gpu_model",
+        "fleet.gpu_models",
+        "fleet.power_budget_watts",
+        "billing.price_per_gpu_hour",
+        "energy.currency",
+    ),
+    tables=(
+        tables.GPU_EFFICIENCY,
+        tables.GPU_SUMMARY,
+        tables.GPU_ALLOCATIONS,
+        tables.GPU_NAMESPACES,
+        tables.GPU_STALLS,
+    ),
     checks=(tables.POWER_LIMITS,),
     compute=compute,
     frames=tables.frames,

@@ -2,32 +2,33 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import polars as pl
 
+from telemetry_assets.analyses.efficiency import limit_findings
 from telemetry_assets.analyses.efficiency import totals as sums
 from telemetry_assets.analyses.efficiency.cards import unknown_limits
+from telemetry_assets.analyses.efficiency.parts import (
+    BRIEF_SECONDS,
+    FORGOTTEN_HOURS,
+    FORGOTTEN_SHARE,
+    GLIMPSE_SECONDS,
+    NOTABLE_SHARE,
+    WARNING_SHARE,
+    WIDESPREAD_SHARE,
+    Part,
+    place,
+)
 from telemetry_assets.analyses.efficiency.tables import POWER_LIMITS
-from telemetry_assets.analyses.efficiency.totals import BOTTLENECKED, IDLE, Totals, hours, mean
+from telemetry_assets.analyses.efficiency.totals import IDLE, Totals, hours, mean
 from telemetry_assets.analyses.shared.base import Conclusions, Finding, Measure
-from telemetry_assets.analyses.shared.naming import called
 from telemetry_assets.analyses.shared.statistics import mean_estimate
 from telemetry_assets.catalogue import gpu_models
-from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.signals.clocks import needs_zone
-from telemetry_assets.words import amount, count, duration, figure, listing, percent
+from telemetry_assets.words import amount, count, figure, listing, percent
 
-Confidence = Literal["high", "medium", "low"]
-
-# Jobs idle for a few percent of their time as they start and stop. Below this share, say nothing.
-_NOTABLE_SHARE = 0.05
-_WARNING_SHARE = 0.10
-_WIDESPREAD_SHARE = 0.25
-# In a large fleet, one forgotten pod is a small share and still worth naming.
-_FORGOTTEN_SHARE, _FORGOTTEN_HOURS = 0.8, 2.0
-_BRIEF_SECONDS, _GLIMPSE_SECONDS = 600, 60
-_ALWAYS, _MAX_NAMED = 0.95, 3
+_ALWAYS = 0.95
 _WORKLESS, _PARKED = pl.col("workless"), pl.col("parked").fill_null(False)
 # A measure's name, label and unit, its column and the factor on that, and its good direction.
 _MEANS: tuple[tuple[str, str, str, str, int, Literal["lower", "higher"]], ...] = (
@@ -37,91 +38,48 @@ _MEANS: tuple[tuple[str, str, str, str, int, Literal["lower", "higher"]], ...] =
 )
 
 
-class _Part:
-    """The GPU time in which a condition holds, measured against all of it."""
-
-    def __init__(self, states: pl.DataFrame, where: pl.Expr) -> None:
-        self.all = states
-        self.states = states.filter(where)
-        self.gpus = self.states["entity"].n_unique()
-        self.snapshot = sums.is_snapshot(states) or not self.states["seconds"].sum()
-        self.glimpse = self.snapshot or sums.seconds_per_gpu(states) < _GLIMPSE_SECONDS
-        self.share = self.share_of(pl.lit(True))
-        self.facts: dict[str, Any] = self.states.select(
-            *map(mean, sums.MEANS), hours=hours(), kwh=sums.kwh(), recoverable=sums.recoverable_hours()
-        ).row(0, named=True)
-
-    def share_of(self, whole: pl.Expr) -> float:
-        return float(self.states["weight"].sum()) / (float(self.all.filter(whole)["weight"].sum()) or 1)
-
-    def share_with(self, condition: pl.Expr) -> float:
-        return float(self.states.filter(condition)["weight"].sum()) / float(self.states["weight"].sum())
-
-    def size(self) -> str:
-        if self.snapshot:
-            watts = self.gpus * (self.facts["power_watts"] or 0)
-            return "at the moment of the snapshot" + (f", at {amount(watts, 'W')}" if watts else "")
-        energy = f" and {amount(self.facts['kwh'], 'kWh')}" if self.facts["kwh"] else ""
-        return f"for {amount(self.facts['hours'], 'GPU-hours')}{energy}"
-
-    def worst(self, key: str = "entity") -> list[str]:
-        weights = self.states.group_by(key).agg(pl.col("weight").sum().round(6))
-        return weights.sort("weight", key, descending=[True, False])[key].to_list()
-
-    def evidence(self) -> str:
-        labels = {"utilization_percent": "utilization", "tensor_activity_percent": "tensor activity"}
-        labels |= {"engine_activity_percent": "engine activity"}
-        known = (name for name in labels if self.facts[name] is not None)
-        means = [f"{labels[name]} {amount(self.facts[name], '%')}" for name in known]
-        means += [f"power intensity {figure(self.facts['pif'], 2)}"] if self.facts["pif"] is not None else []
-        readings = count(int(self.states["readings"].sum()), "reading")
-        return f"{readings} of {count(self.gpus, 'GPU')}, with mean {listing(means, 4)}."
-
-    def _idle_confidence(self) -> Confidence:
-        """Utilization is sampled and can miss work. Power and engine activity are second opinions."""
-        pif, engine = self.facts["pif"], self.facts["engine_activity_percent"]
-        if (pif or 0) >= gpu_models.MODERATE_FROM_PIF or (engine or 0) >= 2 * gpu_models.IDLE_BELOW_PERCENT:
-            return "low"
-        return "medium" if pif is None and engine is None else "high"
-
-    def who(self) -> str:
-        names = list(map(called, self.worst()))
-        return listing(names) if len(names) <= _MAX_NAMED else f"{len(names):,} GPUs ({listing(names, 2)})"
-
-    def finding(
-        self, warn: bool, hours: float | None = None, describes: bool = False, **text: Any
-    ) -> Finding:
-        """`hours` is the cost where that is less than the whole part. A short look lowers the confidence.
-
-        What only `describes` the cards, or rests on a glimpse of them, is a key figure and has no cost.
-        """
-        confidence: Confidence = text.pop("confidence", None) or self._idle_confidence()
-        brief = sums.seconds_per_gpu(self.all) < _BRIEF_SECONDS
-        if self.snapshot or (confidence == "high" and brief):
-            confidence = "low" if self.snapshot else "medium"
-        if self.glimpse:
-            text["advice"] = f"Record for {duration(_BRIEF_SECONDS)} or more to see whether this lasts."
-        defaults: dict[str, Any] = {"evidence": self.evidence(), "members": tuple(self.worst())}
-        key_figure = describes or self.glimpse
-        cost = None if key_figure else hours or self.facts["hours"]
-        return Finding(
-            severity="warning" if warn and not brief and not key_figure else "info",
-            cost=cost,
-            cost_unit="GPU-hours" if cost else None,
-            share=self.share * (cost / self.facts["hours"] if cost else 1),
-            share_of="all GPU time",
-            confidence=confidence,
-            key_figure=key_figure,
-            **defaults | text,
-        )
+def _namespaces(rows: pl.DataFrame) -> list[str]:
+    return [place(row, "cluster", "namespace") for row in rows.iter_rows(named=True)]
 
 
-def _place(row: dict[str, Any], *keys: str) -> str:
-    return "/".join(row[key] for key in keys if row[key] != UNKNOWN) or UNKNOWN
+def _lead(leaders: pl.DataFrame) -> str:
+    """The start of a sentence on who has the most of something."""
+    names = listing(_namespaces(leaders))
+    return f"The namespace {names} has" if leaders.height == 1 else f"The namespaces {names} tie for"
+
+
+def _wasted(work: sums.Efficiency) -> Iterator[Finding]:
+    """A key figure, since the idle time and the starved time each have a finding that bears their cost."""
+    rows = sums.by_namespace(work).filter(pl.col("wasted_gpu_hours") > 0)
+    idle, starved = (float(rows[f"{name}_gpu_hours"].sum()) for name in ("idle", "starved"))
+    held = float(work.totals.holders["seconds"].sum()) / 3600
+    if sums.is_snapshot(work.totals.states) or rows.is_empty() or idle + starved < NOTABLE_SHARE * held:
+        return
+
+    def priced(gpu_hours: float) -> str:
+        rate, currency = work.price
+        cost = "" if rate is None else f", which cost {f'{rate * gpu_hours:,.2f} {currency}'.strip()}"
+        return amount(gpu_hours, "GPU-hours") + cost
+
+    leaders = rows.filter(rank=1)
+    yield Finding(
+        "wasted_gpu_hours",
+        "info",
+        listing(_namespaces(leaders)),
+        f"Pods held GPUs idle or starved for {priced(idle + starved)}. {_lead(leaders)} the most: "
+        f"{priced(leaders['wasted_gpu_hours'][0])}{' each' * (leaders.height > 1)}.",
+        "Start with the namespaces at the top of `gpu_namespaces`."
+        + " Set billing.price_per_gpu_hour to price this time." * (work.price.per_gpu_hour is None),
+        f"Of {amount(held, 'GPU-hours')} held, {figure(idle)} were under {gpu_models.IDLE_BELOW_PERCENT}% "
+        f"utilization and {figure(starved)} were limited by the host.",
+        chart="idle-holders",
+        members=tuple(_namespaces(rows)),
+        key_figure=True,
+    )
 
 
 def _allocated_idle(totals: Totals) -> Iterator[Finding]:
-    part = _Part(totals.states, _WORKLESS & pl.col("allocated"))
+    part = Part(totals.states, _WORKLESS & pl.col("allocated"))
     idle = pl.col("idle")
     pods = (
         totals.holders.group_by("cluster", "namespace", "pod", maintain_order=True)
@@ -129,20 +87,20 @@ def _allocated_idle(totals: Totals) -> Iterator[Finding]:
         .filter(idle > 0)
         .sort(-idle.round(9), "cluster", "namespace", "pod")
     )
-    forgotten = pods.filter(idle >= _FORGOTTEN_HOURS, idle >= _FORGOTTEN_SHARE * pl.col("held"))
+    forgotten = pods.filter(idle >= FORGOTTEN_HOURS, idle >= FORGOTTEN_SHARE * pl.col("held"))
     share = part.share_of(pl.col("allocated"))
-    if share < _NOTABLE_SHARE and forgotten.is_empty():
+    if share < NOTABLE_SHARE and forgotten.is_empty():
         return
     namespaces = pods.group_by("cluster", "namespace", maintain_order=True).agg(idle.sum())
-    namespace = namespaces.sort(idle, descending=True, maintain_order=True).row(0, named=True)
-    names = [_place(row, "cluster", "namespace", "pod") for row in pods.iter_rows(named=True)]
-    most = "" if part.snapshot else f" ({amount(namespace['idle'], 'GPU-hours')})"
+    leaders = namespaces.filter(idle >= (1 - sums.TIE_SHARE) * idle.max()).sort("cluster", "namespace")
+    names = [place(row, "cluster", "namespace", "pod") for row in pods.iter_rows(named=True)]
+    most = "" if part.snapshot else f" ({amount(max(leaders['idle']), 'GPU-hours')})"
     yield part.finding(
-        share >= _WARNING_SHARE,
+        share >= WARNING_SHARE,
         code="allocated_idle_gpus",
-        subject=_place(namespace, "cluster", "namespace"),
+        subject=listing(_namespaces(leaders)),
         message=f"{count(part.gpus, 'GPU')} stood allocated but idle {part.size()}: {percent(share)} of the "
-        f"allocated GPU time. The namespace {_place(namespace, 'cluster', 'namespace')} holds the most{most}.",
+        f"allocated GPU time. {_lead(leaders)} the most idle time{most}.",
         advice=f"Ask the owners whether they still need them, starting with {listing(names)}. An idle timeout "
         "for notebooks, and scaling idle services to zero, keep it from coming back.",
         chart="idle-holders",
@@ -154,13 +112,13 @@ def _holding_memory(totals: Totals) -> Iterator[Finding]:
     """The time that pods held is costed as `allocated_idle_gpus`, so it is only described here."""
     for allocated in (False, True):
         holds = _WORKLESS & _PARKED & (pl.col("allocated") == allocated)
-        part = _Part(totals.states, holds)
-        long = (hours(holds) >= _FORGOTTEN_HOURS) & (hours(holds) >= _WIDESPREAD_SHARE * hours())
+        part = Part(totals.states, holds)
+        long = (hours(holds) >= FORGOTTEN_HOURS) & (hours(holds) >= WIDESPREAD_SHARE * hours())
         forgotten = totals.states.group_by("gpu").agg(long=long)["long"].any()
-        if not part.gpus or (part.share < _NOTABLE_SHARE and not forgotten and not part.snapshot):
+        if not part.gpus or (part.share < NOTABLE_SHARE and not forgotten and not part.snapshot):
             continue
         yield part.finding(
-            part.share >= _WARNING_SHARE,
+            part.share >= WARNING_SHARE,
             describes=allocated,
             code="idle_gpus_holding_memory",
             subject=listing(part.worst()),
@@ -178,10 +136,10 @@ def _unused(totals: Totals) -> Iterator[Finding]:
     free = _WORKLESS & ~pl.col("allocated") & ~_PARKED
     weight = pl.col("weight")
     always = (weight * free).sum().over("entity") >= _ALWAYS * weight.sum().over("entity")
-    part = _Part(totals.states, free & always)
+    part = Part(totals.states, free & always)
     if describes := not part.gpus or part.glimpse:
-        part = _Part(totals.states, free)
-        if part.share < _WIDESPREAD_SHARE:
+        part = Part(totals.states, free)
+        if part.share < WIDESPREAD_SHARE:
             return
     state = "idle with no pod" if totals.holders.height else "idle"
     yield part.finding(
@@ -199,9 +157,9 @@ def _unused(totals: Totals) -> Iterator[Finding]:
 
 def _lightly_used(totals: Totals) -> Iterator[Finding]:
     weight = pl.col("weight")
-    light = (mean("utilization_percent") < gpu_models.IDLE_BELOW_PERCENT) & (weight.sum() >= _BRIEF_SECONDS)
-    working = (weight * _WORKLESS).sum() < _WIDESPREAD_SHARE * weight.sum()
-    part = _Part(totals.states, (light & working).over("gpu") & ~_WORKLESS)
+    light = (mean("utilization_percent") < gpu_models.IDLE_BELOW_PERCENT) & (weight.sum() >= BRIEF_SECONDS)
+    working = (weight * _WORKLESS).sum() < WIDESPREAD_SHARE * weight.sum()
+    part = Part(totals.states, (light & working).over("gpu") & ~_WORKLESS)
     if part.gpus:
         yield part.finding(
             False,
@@ -216,59 +174,14 @@ def _lightly_used(totals: Totals) -> Iterator[Finding]:
         )
 
 
-def _bottlenecked(totals: Totals) -> Iterator[Finding]:
-    part = _Part(totals.states, BOTTLENECKED)
-    share = part.share_of(pl.col("class").is_not_null() & ~IDLE)
-    groups = totals.states.group_by("cluster", "model").agg(part=hours(BOTTLENECKED), whole=hours())
-    whole_group = groups.filter(pl.col("part") >= pl.max_horizontal(_FORGOTTEN_HOURS, pl.col("whole") / 2))
-    if not part.gpus or (share < _WIDESPREAD_SHARE and whole_group.is_empty()):
-        return
-    tensor = part.facts["tensor_activity_percent"]
-    slowed = part.share_with(pl.col("throttled") | pl.col("power_capped"))
-    confidence: Confidence = "medium"
-    advice = "Profile a job's input path: data loading, storage, network and copies from the host."
-    if slowed >= _WIDESPREAD_SHARE:
-        confidence, caveat = "low", f"Throttling or a power cap explains {percent(slowed)} of that time."
-        advice = "Check the cards' cooling and power caps before you look at the jobs."
-    elif tensor is None:
-        caveat = "Power is the only evidence: graphics and memory-bound code also draw little when well fed."
-    elif tensor >= gpu_models.WORKING_TENSOR_PERCENT:
-        confidence, caveat = "low", "The tensor cores are at work, which speaks against starvation."
-    elif tensor < gpu_models.CONFIRMING_TENSOR_PERCENT:
-        confidence, caveat = "high", "The tensor cores are nearly idle, which confirms this."
-    else:
-        caveat = "Tensor activity neither confirms this nor rules it out."
-    if part.share_with(pl.col("limit_source") == "registry"):
-        caveat += " The limit is the registry's; a lower cap on the cards would look the same."
-    saved, target = amount(part.facts["recoverable"], "GPU-hours"), percent(gpu_models.EFFICIENT_FROM_PIF)
-    gain = (
-        ""
-        if part.snapshot
-        else f" If work follows power, it would take {saved} less at {target} of the limit."
-    )
-    yield part.finding(
-        confidence != "low",
-        part.facts["recoverable"],
-        confidence=confidence,
-        code="bottlenecked_gpus",
-        costed_by=("io_bottleneck",),
-        subject=listing(part.worst("model")),
-        message=f"{count(part.gpus, 'GPU')} looked busy but drew only {percent(part.facts['pif'])} of the power "
-        f"limit {part.size()}: {percent(share)} of the time at work.{gain}",
-        advice=advice,
-        evidence=f"{part.evidence()} {caveat}",
-        chart="intensity",
-    )
-
-
 def _throttled(totals: Totals) -> Iterator[Finding]:
-    part = _Part(totals.states, pl.col("throttled"))
+    part = Part(totals.states, pl.col("throttled"))
     if not part.gpus:
         return
     share = (pl.col("weight") * pl.col("throttled")).sum() / pl.sum("weight")
     worst = totals.states.group_by("gpu").agg(share=share).select(pl.max("share")).item()
     yield part.finding(
-        worst >= _NOTABLE_SHARE,
+        worst >= NOTABLE_SHARE,
         confidence="high",
         code="throttled_gpus",
         subject=listing(part.worst()),
@@ -350,7 +263,7 @@ def _limits(cards: pl.DataFrame) -> str | None:
 
 
 def _examined(states: pl.DataFrame) -> Iterator[str]:
-    if sums.seconds_per_gpu(states) >= _GLIMPSE_SECONDS:
+    if sums.seconds_per_gpu(states) >= GLIMPSE_SECONDS:
         if states["utilization_percent_weight"].sum():
             yield "GPUs left idle"
         if states["throttled"].count():
@@ -359,8 +272,10 @@ def _examined(states: pl.DataFrame) -> Iterator[str]:
 
 def conclude(work: sums.Efficiency) -> Conclusions:
     found = list(map(_unclear_scale, work.fractions))
-    for finder in (_allocated_idle, _holding_memory, _bottlenecked, _unused, _lightly_used, _throttled):
+    for finder in (_allocated_idle, _holding_memory, _unused, _lightly_used, _throttled):
         found += finder(work.totals)
+    found += limit_findings.findings(work)
+    found += _wasted(work)
     found += _xid_errors(work.xid_errors, work.cards)
     causes = list(unknown_limits(work.cards, work.settings))
     detail = f"Power intensity is left empty where the power limit is unknown: {'; '.join(causes[:3])}."
@@ -368,7 +283,7 @@ def conclude(work: sums.Efficiency) -> Conclusions:
     limits = (_limits(work.cards), needs_zone("the chart over time") if work.mixed_clocks else None)
     return Conclusions(
         found,
-        _measures(work.totals),
+        [*_measures(work.totals), *limit_findings.measures(work)],
         checks,
         " ".join(filter(None, limits)) or None,
         _examined(work.totals.states),

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import polars as pl
 
 from telemetry_assets.analyses.efficiency.formulas import with_efficiency, with_spells
+from telemetry_assets.analyses.efficiency.hosts import with_hosts
+from telemetry_assets.analyses.efficiency.limiter import with_limiters
+from telemetry_assets.analyses.efficiency.stalls import with_stalls
 from telemetry_assets.analyses.shared.holding import held_seconds
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.schemas.table import UTC_TIME
@@ -15,6 +18,14 @@ _BESIDE = {
     "gpu_memory_free_bytes": "memory_free_bytes",
     "gpu_tensor_activity_percent": "tensor_activity_percent",
     "gpu_engine_activity_percent": "engine_activity_percent",
+    "gpu_sm_activity_percent": "sm_activity_percent",
+    "gpu_dram_activity_percent": "dram_activity_percent",
+    "gpu_memory_activity_percent": "memory_activity_percent",
+    "gpu_nvlink_transmit_bytes_per_second": "nvlink_sent",
+    "gpu_nvlink_receive_bytes_per_second": "nvlink_received",
+    "gpu_nvlink_bytes_per_second": "nvlink_both",
+    "gpu_pcie_transmit_bytes_per_second": "pcie_sent",
+    "gpu_pcie_receive_bytes_per_second": "pcie_received",
     "gpu_throttled_ratio": "throttled",
     "gpu_power_capped_ratio": "power_capped",
 }
@@ -38,6 +49,7 @@ class Batch(NamedTuple):
 
     readings: pl.DataFrame
     holdings: pl.DataFrame
+    stalls: pl.DataFrame
 
 
 def one_signal_each(series: pl.DataFrame, cards: pl.DataFrame) -> pl.DataFrame:
@@ -115,8 +127,10 @@ def _holdings(rows: pl.DataFrame, allocated: pl.DataFrame, series: pl.DataFrame)
     )
 
 
-def read_batch(experiment: Experiment, series: pl.DataFrame, cards: pl.DataFrame) -> Batch:
-    """The readings of some GPUs, in the order of `gpu` and time, with their efficiency."""
+def read_batch(
+    experiment: Experiment, series: pl.DataFrame, cards: pl.DataFrame, hosts: pl.DataFrame
+) -> Batch:
+    """The readings of some GPUs, in the order of `gpu` and time, with their efficiency and limiter."""
     series = series.with_row_index("signal")
 
     def load(quantity: str) -> pl.DataFrame:
@@ -138,5 +152,12 @@ def read_batch(experiment: Experiment, series: pl.DataFrame, cards: pl.DataFrame
         pl.col("throttled", "power_capped") > 0,
         pl.col("holders").fill_null(0),
         power_limit_watts=pl.coalesce("power_limit_watts", "registry_watts"),
+        nvlink_bytes_per_second=pl.coalesce("nvlink_sent", "nvlink_received", pl.col("nvlink_both") / 2),
+        # Input only comes in, so what also goes out is an exchange.
+        pcie_bytes_per_second=pl.when(pl.col("pcie_sent").is_not_null()).then(
+            pl.min_horizontal("pcie_sent", "pcie_received")
+        ),
     )
-    return Batch(with_spells(with_efficiency(rows)), holdings)
+    rows = rows.drop("nvlink_sent", "nvlink_received", "nvlink_both", "pcie_sent", "pcie_received")
+    rows, stalls = with_stalls(with_spells(with_efficiency(rows)), cards)
+    return Batch(with_limiters(with_hosts(rows, experiment, hosts, cards)), holdings, stalls)

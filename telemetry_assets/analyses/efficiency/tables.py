@@ -1,9 +1,20 @@
 """The tables and the check of the GPU efficiency analysis."""
 
-from telemetry_assets.analyses.efficiency.totals import Efficiency, by_holder
+from telemetry_assets.analyses.efficiency.totals import Efficiency, by_holder, by_namespace
 from telemetry_assets.analyses.shared.base import Outputs
 from telemetry_assets.schemas.checks import Check
-from telemetry_assets.schemas.table import ENTITY, HOST, TIME, TRIAL, Table, flag, integer, number, text
+from telemetry_assets.schemas.table import (
+    ENTITY,
+    HOST,
+    TIME,
+    TRIAL,
+    Table,
+    flag,
+    integer,
+    moment,
+    number,
+    text,
+)
 
 _CLUSTER = text("cluster", "The cluster, or `unknown`.")
 _MODEL = text("model", "The GPU's model, or `unknown`.")
@@ -12,6 +23,12 @@ _HOURS = (
     number("idle_gpu_hours", "The part of it in the class Idle."),
     number("idle_kwh", "The energy drawn in that part."),
     number("bottlenecked_gpu_hours", "The part of it in the class Bottlenecked."),
+    number("starved_gpu_hours", "The part of it that was not idle, and limited by the host."),
+    number("stalled_gpu_hours", "The part of it that was lost in the stalls of `gpu_stalls`."),
+)
+_LIMITERS = "compute, memory_bandwidth, power_cap, thermal, communication, host, idle or unknown"
+_HOST_RESOURCE = text(
+    "host_resource", "For the limiter `host`: cpu, disk or network, where the data shows which."
 )
 _MEANS = (
     number("utilization_percent", "The mean over time."),
@@ -46,6 +63,8 @@ GPU_EFFICIENCY = Table(
         HOST,
         _CLUSTER,
         _MODEL,
+        text("limiter", f"What limited it in that minute: {_LIMITERS}."),
+        _HOST_RESOURCE,
     ),
 )
 
@@ -71,6 +90,17 @@ GPU_SUMMARY = Table(
         number("idle_holding_memory_gpu_hours", "Time in which it held memory and did nothing."),
         number("throttled_gpu_hours", "The time of the readings that show it throttled."),
         integer("new_xid_errors", "Changes of its last XID code; null where that is not reported."),
+        text("limiter", f"What limited it for most of its working time: {_LIMITERS}."),
+        _HOST_RESOURCE,
+        text(
+            "collect", "Where the limiter or the host's resource is unknown, the fields that the data lacks."
+        ),
+        number(
+            "power_capped_gpu_hours", "Its time at the power cap; null where neither cap nor limit is known."
+        ),
+        number("sm_activity_percent", "The mean multiprocessor activity."),
+        number("memory_activity_percent", "The mean share of time in which its memory was read or written."),
+        number("dram_activity_percent", "The mean share of its memory bandwidth in use."),
     ),
     key=("trial", "entity"),
 )
@@ -90,6 +120,42 @@ GPU_ALLOCATIONS = Table(
     key=("trial", "cluster", "namespace", "pod"),
 )
 
+GPU_NAMESPACES = Table(
+    "gpu_namespaces",
+    "The GPU time that each namespace held, and how much of it was idle or starved.",
+    (
+        TRIAL,
+        _CLUSTER,
+        text("namespace", "The namespace, or `unknown`."),
+        integer("gpus", "The cards that it held at some time."),
+        *_HOURS,
+        number("wasted_gpu_hours", "Idle and starved time together."),
+        number("cost", "That time at `billing.price_per_gpu_hour`; null where no price is set."),
+        integer(
+            "rank",
+            "Its place in the trial by wasted time, from 1. Those within 1% are tied, and share one. Null without waste.",
+        ),
+    ),
+    key=("trial", "cluster", "namespace"),
+)
+
+GPU_STALLS = Table(
+    "gpu_stalls",
+    "One row per stall of a multi-GPU job, in which its GPUs spun while they waited for one of them.",
+    (
+        TRIAL,
+        text("entity", "The GPU that the others waited for."),
+        HOST,
+        moment("start", "When the stall began."),
+        moment("stop", "When it ended."),
+        number("seconds", "Its length."),
+        text("cause", "checkpoint, straggler, input_starvation or unknown."),
+        integer("gpus", "The job's GPUs, with the one that they waited for."),
+        number("lost_gpu_hours", "Their time in the stall, less the work that they still did."),
+        number("waiting_watts", "The median power of a GPU that waited."),
+    ),
+)
+
 POWER_LIMITS = Check(
     "gpu_power_limits",
     "gpu_efficiency",
@@ -105,4 +171,6 @@ def frames(work: Efficiency) -> Outputs:
         GPU_EFFICIENCY.name: work.readings(),
         GPU_SUMMARY.name: work.summary,
         GPU_ALLOCATIONS.name: allocations,
+        GPU_NAMESPACES.name: by_namespace(work, "trial"),
+        GPU_STALLS.name: work.totals.stalls,
     }

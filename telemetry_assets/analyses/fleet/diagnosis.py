@@ -10,7 +10,6 @@ from telemetry_assets.analyses.fleet.scores import HOUR_SECONDS, demand_ratio, g
 from telemetry_assets.analyses.shared.holding import known_sum, weighted_mean
 from telemetry_assets.catalogue.gpu_models import (
     BOTTLENECKED_BELOW_PIF,
-    CONFIRMING_TENSOR_PERCENT,
     WORKING_TENSOR_PERCENT,
 )
 from telemetry_assets.settings.fleet import FleetSettings
@@ -100,7 +99,8 @@ def group_facts(groups: pl.DataFrame, hours: pl.DataFrame, settings: FleetSettin
         unresolved_gpus=weighted_mean("unresolved"),
         overcommitted_share=weighted_mean(pl.col("admitted") > _OVERCOMMITTED * pl.col("allocatable")),
         starved_of_work=part("starved", "working"),
-        slowed_of_work=part("slowed", "working"),
+        explained_of_work=part("explained", "working"),
+        host_of_starved=part("host_bound", "starved"),
         starved_of_cards=part("starved", "cards"),
         starved_gpu_hours=(pl.col("starved") * seconds).sum() / HOUR_SECONDS,
         tensor_percent=weighted_mean("tensor_percent", "card_seconds"),
@@ -141,22 +141,25 @@ def _backlog(facts: Facts) -> str:
     return f"{figure(facts['pending_in_backlog'])} GPUs were pending {when}"
 
 
+def waits_for_host(facts: Facts) -> bool:
+    return bool((facts["host_of_starved"] or 0) >= 0.5)
+
+
 def _starved(facts: Facts, lasting: bool) -> Verdict:
-    tensor, confidence = facts["tensor_percent"], "medium"
+    tensor = facts["tensor_percent"]
     evidence = (
         f"In {percent(facts['starved_of_work'])} of their working time the GPUs were busy at under "
         f"{percent(BOTTLENECKED_BELOW_PIF)} of their power limit: utilization {amount(facts['utilization_percent'], '%')}, "
         f"RFU {amount(facts['rfu_percent'], '%')}. "
     )
-    if tensor is None:
-        evidence += "There is no tensor activity to confirm it."
+    if waits_for_host(facts):
+        confidence = "high"
+        evidence += f"The host was their limiter in {percent(facts['host_of_starved'])} of that time."
     else:
-        bearing = "leaves it open"
-        if tensor < CONFIRMING_TENSOR_PERCENT:
-            confidence, bearing = "high", "confirms it"
-        elif tensor >= WORKING_TENSOR_PERCENT:
-            confidence, bearing = "low", "speaks against starvation"
-        evidence += f"Tensor activity of {amount(tensor, '%')} {bearing}."
+        confidence = "low" if (tensor or 0) >= WORKING_TENSOR_PERCENT else "medium"
+        evidence += "The data does not show their limiter."
+    if tensor is not None:
+        evidence += f" Tensor activity was {amount(tensor, '%')}."
     return Verdict(
         "io_bottleneck", evidence + (f" Meanwhile {_backlog(facts)}." if lasting else ""), confidence
     )
@@ -216,8 +219,8 @@ def _balanced(facts: Facts) -> Verdict:
     caveat = ""
     if facts["starved_of_work"] is None and facts["used_gpus"]:
         caveat = " Without power and utilization, waste cannot be ruled out."
-    elif (facts["slowed_of_work"] or 0) >= _STARVED_OF_WORK:
-        caveat = " The GPUs drew little, but throttling or a power cap explains it."
+    elif (facts["explained_of_work"] or 0) >= _STARVED_OF_WORK:
+        caveat = " The GPUs drew little, but their limiter explains it: they were not waiting for the host."
     return Verdict("balanced", evidence + caveat, "medium" if caveat else "high")
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from telemetry_assets.analyses.fleet.diagnosis import CONFIDENCES, Facts, is_overcommitted
+from telemetry_assets.analyses.fleet.diagnosis import CONFIDENCES, Facts, is_overcommitted, waits_for_host
 from telemetry_assets.analyses.fleet.tables import QUEUES_RESOLVE, USAGE_FITS_CAPACITY, Survey
 from telemetry_assets.analyses.shared.base import Conclusions, Finding, Measure
 from telemetry_assets.analyses.shared.statistics import mean_estimate
@@ -26,6 +26,14 @@ _LOOSEN_QUOTA = (
 _PACK_JOBS = (
     "Pack small jobs onto the same nodes so that whole nodes come free, and check the waiting jobs' sizes, node "
     "selectors and tolerations."
+)
+_FEED_JOBS = (
+    "Look at data loading, storage and network before you buy GPUs: jobs that are fed faster end sooner. "
+    "`gpu_summary.host_resource` says which, where the hosts' metrics show it."
+)
+_FIND_LIMITER = (
+    "Find out what limits them before you buy GPUs: memory-bound work draws little even when it is well fed. "
+    "`gpu_summary.collect` names the fields that would tell."
 )
 
 
@@ -59,8 +67,14 @@ def _in_words(rows: list[Facts]) -> str:
 
 
 def _finding(rows: list[Facts], survey: Survey, cost: float, chart: str, **text: Any) -> Finding:
-    """The share is of the fleet's allocatable GPU-hours. A snapshot has no hours, and so no cost."""
+    """Unused time is a share of the allocatable time, and waiting of all waiting.
+
+    A snapshot has no hours, and so no cost.
+    """
     whole = survey.steps.select((pl.col("allocatable") * pl.col("seconds")).sum() / 3600).item()
+    share_of = "the allocatable GPU time"
+    if text["code"] == "demand_exceeds_capacity":
+        whole, share_of = survey.nodegroups["pending_gpu_hours"].sum(), "all that waited"
     confidence = min((row["confidence"] for row in rows), key=CONFIDENCES.index)
     timed = all(row["pending_gpu_hours"] is not None for row in rows) or cost > 1
     critical = any(row["severity"] == "Critical" for row in rows) and confidence != "low"
@@ -76,7 +90,7 @@ def _finding(rows: list[Facts], survey: Survey, cost: float, chart: str, **text:
         confidence=confidence,
         chart=(f"{chart}-{first['number']}", "imbalance"),
         members=tuple(row["place"] for row in rows),
-        share_of="the allocatable GPU time",
+        share_of=share_of,
         **text,
     )
 
@@ -145,7 +159,7 @@ def _starved(rows: list[Facts], survey: Survey) -> Finding:
         spare,
         code="io_bottleneck",
         message=f"The GPUs of {_in_words(rows)} were busy but drew little power{length}{behind}.",
-        advice="Look at data loading, storage and network before you buy GPUs: jobs that are fed faster end sooner.",
+        advice=_FEED_JOBS if waits_for_host(rows[0]) else _FIND_LIMITER,
         chart="work",
     )
 
@@ -159,8 +173,9 @@ def _findings(survey: Survey, nodegroups: pl.DataFrame) -> Iterator[Finding]:
     for cause in _BECAUSE:
         if fragmented := [row for row in having("capacity_fragmentation") if row["cause"] == cause]:
             yield _fragmented(fragmented, survey)
-    if starved := having("io_bottleneck"):
-        yield _starved(sorted(starved, key=lambda row: -row["starved_gpu_hours"]), survey)
+    for host in (True, False):
+        if starved := [row for row in having("io_bottleneck") if waits_for_host(row) == host]:
+            yield _starved(sorted(starved, key=lambda row: -row["starved_gpu_hours"]), survey)
     if unexplained := [row for row in having("unknown") if row["lasting"]]:
         yield Finding(
             "unexplained_backlog",

@@ -17,6 +17,7 @@ from telemetry_assets.words import amount, figure, percent
 _WORDS = {
     "demand_exceeds_capacity": "Short of GPUs",
     "capacity_fragmentation": "Fragmented",
+    "quota": "Held back by quota",
     "io_bottleneck": "Busy, drawing little",
     "balanced": "Balanced",
     "unknown": "Not known",
@@ -46,9 +47,9 @@ def _stats(nodegroups: pl.DataFrame, steps: pl.DataFrame) -> Stats:
     means = sums.group_by("trial", "cluster").agg(weighted_mean(name).alias(name) for name in labels)
     totals = means.group_by("cluster").agg(pl.mean(*labels)).select(known_sums(*labels)).row(0, named=True)
     figures = {labels[name]: figure(total) for name, total in totals.items() if total is not None}
-    counts, total = Counter(nodegroups["diagnosis"]), nodegroups.height
+    counts, total = Counter(nodegroups["word"]), nodegroups.height
     return Stats(
-        figures | {word: f"{counts[name]:,} of {total:,}" for name, word in _WORDS.items() if counts[name]}
+        figures | {word: f"{counts[word]:,} of {total:,}" for word in _WORDS.values() if counts[word]}
     )
 
 
@@ -163,7 +164,11 @@ def _tables(survey: Survey) -> Iterator[Block]:
 
 def section(survey: Survey) -> list[Block]:
     rank = pl.col("diagnosis").replace_strict({name: rank for rank, name in enumerate(_WORDS)})
-    nodegroups = survey.nodegroups.with_columns(place("nodegroup"), word=pl.col("diagnosis").replace(_WORDS))
+    by_quota = (pl.col("diagnosis") == "capacity_fragmentation") & (
+        pl.col("cause").cast(pl.String) == "quota"
+    )
+    word = pl.when(by_quota).then(pl.lit("quota")).otherwise("diagnosis").replace(_WORDS)
+    nodegroups = survey.nodegroups.with_columns(place("nodegroup"), word=word)
     nodegroups = nodegroups.sort(rank, "imbalance", "place", descending=[False, True, False], nulls_last=True)
 
     def placed(frame: pl.DataFrame) -> pl.DataFrame:

@@ -37,7 +37,7 @@ _AWAKE_FROM_PIF = 0.3
 
 _NODES: dict[str, Any] = {"node": int, "name": str, "nodegroup": str, "slices": float, "units": float}
 _NODES |= {"entity": pl.List(pl.String), "shared": bool, "counted": bool}
-_COUNTS = ("held", "named", "unnamed", "idle_held", "working", "starved", "slowed")
+_COUNTS = ("held", "named", "unnamed", "idle_held", "working", "starved", "host_bound", "explained")
 _MEANS = ("utilization_percent", "rfu_percent", "gap_percent", "tensor_percent", "starved_rfu_percent")
 
 
@@ -77,7 +77,7 @@ def _card_steps(readings: pl.LazyFrame) -> pl.DataFrame:
     busy = pl.coalesce("utilization_percent", "engine_activity_percent")
     named, at_work = pl.col("holders") > 0, busy >= IDLE_BELOW_PERCENT
     low_power = (busy >= BUSY_FROM_PERCENT) & (pl.col("pif") < BOTTLENECKED_BELOW_PIF)
-    slowed = (pl.col("throttled") | pl.col("power_capped")).fill_null(False)
+    explained = ~pl.col("limiter").is_in(["host", "unknown"])
     # Missing utilization is not idleness. Power may still tell, and else nothing is known.
     in_use = (
         named
@@ -90,12 +90,13 @@ def _card_steps(readings: pl.LazyFrame) -> pl.DataFrame:
         unnamed=at_work & ~named,
         idle_held=named & ~at_work,
         working=pl.when(pl.col("pif").is_not_null()).then(at_work),
-        starved=low_power & ~slowed,
-        slowed=low_power & slowed,
+        starved=low_power & ~explained,
+        host_bound=low_power & (pl.col("limiter") == "host"),
+        explained=low_power & explained,
         utilization_percent=busy,
         gap_percent=busy - pl.col("rfu_percent"),
-        starved_rfu_percent=pl.when(low_power).then("rfu_percent"),
-        tensor_percent=pl.when(low_power).then("tensor_activity_percent"),
+        starved_rfu_percent=pl.when(low_power & ~explained).then("rfu_percent"),
+        tensor_percent=pl.when(low_power & ~explained).then("tensor_activity_percent"),
     )
     # Plain sums of products are several times faster than an expression for each group.
     seconds, names = pl.col("seconds"), (*_COUNTS, *_MEANS)
@@ -195,7 +196,7 @@ def group_steps(steps: pl.DataFrame, nodes: Sequence[Node], timeline: pl.Series)
         )
     )
     return rows.group_by("nodegroup", "step", maintain_order=True).agg(
-        *known_sums("cards", "sure", "idle_held", "working", "starved", "slowed"),
+        *known_sums("cards", "sure", "idle_held", "working", "starved", "host_bound", "explained"),
         *(weighted_mean(name, "cards").alias(name) for name in _MEANS),
         allocatable=known_sum(pl.col("allocatable").filter("counted")),
         seen=known_sum(pl.when(held.is_not_null()).then(pl.col("cards") * pl.col("slices"))),

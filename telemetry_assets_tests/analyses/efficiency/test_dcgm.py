@@ -154,20 +154,21 @@ def test_batches_give_the_same_tables(cards, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("more", "confidence"),
+    ("more", "confidence", "advice", "cost"),
     [
-        ({"PROF_PIPE_TENSOR_ACTIVE": 0.02}, "high"),
-        ({}, "medium"),
-        ({"PROF_PIPE_TENSOR_ACTIVE": 0.6}, "low"),
-        ({"PROF_PIPE_TENSOR_ACTIVE": 0.02, "DEV_CLOCK_THROTTLE_REASONS": 0x4}, "low"),
-        ({"DEV_THERMAL_VIOLATION": lambda minute: minute * 3e10}, "low"),
+        ({"PROF_PIPE_TENSOR_ACTIVE": 0.02}, "high", "input path", 1.5),
+        ({}, "medium", "Collect DCGM_FI_PROF_DRAM_ACTIVE", 1.5),
+        ({"PROF_PIPE_TENSOR_ACTIVE": 0.6}, "low", "Collect", 1.5),
+        ({"PROF_PIPE_TENSOR_ACTIVE": 0.02, "DEV_CLOCK_THROTTLE_REASONS": 0x4}, "high", "The cap", None),
+        ({"DEV_THERMAL_VIOLATION": lambda minute: minute * 3e10}, "high", "cooling", None),
     ],
 )
-def test_activity_caps_and_throttling_set_the_confidence(tmp_path, more, confidence):
+def test_the_limiter_sets_the_advice_and_the_confidence(tmp_path, more, confidence, advice, cost):
     export = Export()
     export.gpu("n1", 0, 95, 262.5, more=more)
     found = finding(support.analyse(export.save(tmp_path), "efficiency"), "bottlenecked_gpus")
-    assert (found["confidence"], found["cost"]) == (confidence, pytest.approx(1.5))
+    assert (found["confidence"], found["cost"]) == (confidence, pytest.approx(cost))
+    assert advice in found["advice"]
 
 
 def test_sound_training_raises_nothing(tmp_path):
@@ -206,7 +207,7 @@ def test_one_more_forgotten_card_is_noise_and_many_more_are_not(tmp_path):
             export.gpu("n1", card, 0 if card < forgotten else 95, 300, f"team/pod{card}")
         export.save(tmp_path / str(forgotten))
         table = support.analyse(tmp_path / str(forgotten), "efficiency").table("measures")
-        return table.filter(name="allocated_idle_gpu_hours")
+        return table.filter(name="allocated_idle_gpu_hours").to_dicts()
 
     usual = measures(2)
     assert [compare(usual, measures(cards))[0].verdict for cards in (3, 14)] == ["noise", "worse"]

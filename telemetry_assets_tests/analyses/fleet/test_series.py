@@ -95,6 +95,13 @@ def starved(export):
     export.quota("team", "h100", 16, 16)
 
 
+@case(main=SHORT)
+def decoding(export):
+    export.pool("main", (8, 8), pif=0.4, more={"PROF_PIPE_TENSOR_ACTIVE": 0.03, "PROF_DRAM_ACTIVE": 0.7})
+    export.queue("team", 2, gpus=8)
+    export.quota("team", "h100", 16, 16)
+
+
 @case(main="balanced")
 def throttled(export):
     export.pool("main", (8, 4), pif=0.4, more={"DEV_CLOCK_THROTTLE_REASONS": 0x20})
