@@ -21,6 +21,7 @@ NAMES = (
     "jobs",
     "sensor",
     "record",
+    "phases",
     "repeats",
     "false_alarms",
     "incidents",

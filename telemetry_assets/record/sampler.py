@@ -20,6 +20,7 @@ from typing import TextIO
 
 import psutil
 
+from telemetry_assets.record.gpus import Gpus
 from telemetry_assets.record.node import CpuShares, Rapl, memory_kilobytes
 from telemetry_assets.record.threads import ProcessTree
 
@@ -31,8 +32,8 @@ SIGNAL_STATUS = 128  # Shells report a death by signal N as 128 + N.
 class Recording:
     """Writes steps, each flushed whole, so that a crash loses at most the current step."""
 
-    def __init__(self, file: TextIO, pid: int, period_seconds: float) -> None:
-        self._file = file
+    def __init__(self, file: TextIO, pid: int, period_seconds: float, gpus: Gpus) -> None:
+        self._file, self._gpus = file, gpus
         self._rows = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
         self._host = socket.gethostname()
         self._tree, self._cpus, self._rapl = ProcessTree(pid), CpuShares(), Rapl()
@@ -43,13 +44,15 @@ class Recording:
         start = datetime.now(UTC).isoformat(timespec="milliseconds")
         self._write("Node", "Property", 0, {"period (s)": period_seconds, "start time": start})
         self._write_node()
+        for index, properties in gpus.properties().items():
+            self._write("GPU", "Property", index, properties)
         file.flush()
 
     def elapsed_seconds(self) -> float:
         return time.monotonic() - self._started
 
     def write_step(self) -> None:
-        """Sample the node, its CPUs and the command's threads."""
+        """Sample the node, its CPUs and GPUs, and the command's threads."""
         threads = self._tree.sample()
         for thread in threads:
             if thread.number not in self._known:  # It began after the last step, when its counters were 0.
@@ -60,6 +63,8 @@ class Recording:
         self._write_node()
         for cpu, shares in self._cpus.sample().items():
             self._write("HWT", "Metric", cpu, shares)
+        for index, values in self._gpus.sample(self._tree.pids()):
+            self._write("GPU", "Metric", index, values)
         for thread in threads:
             self._write("LWP", "Metric", thread.number, thread.counters | thread.gauges)
         self._file.flush()
@@ -88,7 +93,7 @@ def record(command: Sequence[str], folder: Path, period_seconds: float = 1.0) ->
     Raises OSError, and leaves no file, if the command cannot be started.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / FILE_NAME
+    path, gpus = folder / FILE_NAME, Gpus()
     with path.open("w", encoding="utf-8", newline="") as file:
         try:
             child = subprocess.Popen(command, close_fds=False)
@@ -99,7 +104,7 @@ def record(command: Sequence[str], folder: Path, period_seconds: float = 1.0) ->
             ended = threading.Thread(target=child.wait, daemon=True)
             ended.start()
             try:
-                recording = Recording(file, child.pid, period_seconds)
+                recording = Recording(file, child.pid, period_seconds, gpus)
                 while _outlives_period(ended, recording.elapsed_seconds(), period_seconds):
                     recording.write_step()
             finally:

@@ -58,6 +58,10 @@ class ProcessTree:
         self._last = {thread.number: thread.counters for thread in threads}
         return threads + self._short_lived()
 
+    def pids(self) -> set[int]:
+        """The processes that the last sample found."""
+        return {process.pid for process in self._parents}
+
     def _members(self) -> list[psutil.Process]:
         known = {process.pid for process in self._parents}
         for process in [process for process in self._parents if not process.is_running()]:

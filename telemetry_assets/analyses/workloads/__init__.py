@@ -1,4 +1,4 @@
-"""What bounds the program: the CPU, memory, I/O, a deadlock, an imbalance or a retry loop?
+"""What bounds the program: the CPU, memory, I/O, its GPUs, a deadlock, an imbalance or a retry loop?
 
 Trials with a `workload` label train a classifier. Others are classified by it, by another experiment's, or by a
 default one. All use what the threads do, and none sees the program's name.
@@ -9,9 +9,10 @@ import polars as pl
 from telemetry_assets import words
 from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError, Outputs, Stage
 from telemetry_assets.analyses.workloads import findings, models, section, stored, validation
+from telemetry_assets.analyses.workloads.phases import phases_of, with_limiter
 from telemetry_assets.analyses.workloads.prediction import Diagnoses, with_predictions
-from telemetry_assets.analyses.workloads.tables import CLASSIFIER, FOLDS, PREDICTIONS, SCORES, frames
-from telemetry_assets.analyses.workloads.units import trial_facts, units_of
+from telemetry_assets.analyses.workloads.tables import CLASSIFIER, FOLDS, PHASES, PREDICTIONS, SCORES, frames
+from telemetry_assets.analyses.workloads.units import trial_facts, units_of, used_gpus
 from telemetry_assets.storage.experiment import Experiment
 
 _NO_FEATURES = "No classifier was trained: the labelled trials share no features."
@@ -54,9 +55,13 @@ def compute(experiment: Experiment) -> Diagnoses:
         model, basis = stored.loads(data), "trained"
     elif labelled.height and not comparison:
         limits = _NO_FEATURES
+    spans = used_gpus(experiment).group_by("trial").agg(pl.min("start"), pl.max("stop"))
+    trials = trials.join(
+        with_limiter(spans, experiment).drop("start", "stop"), on="trial", how="left", maintain_order="left"
+    )
     trials = with_predictions(trials, units, model, basis, comparison)
     limits = limits if trials["long_enough"].any() else trials["reason"][0]
-    return Diagnoses(experiment.name, trials, comparison, limits)
+    return Diagnoses(experiment.name, trials, comparison, limits, phases_of(trials, experiment))
 
 
 def _labelled(trials: pl.DataFrame) -> tuple[pl.DataFrame, str | None]:
@@ -85,9 +90,9 @@ ANALYSIS = Analysis(
     question="What bounds the program?",
     group="classifier",
     module=__name__,
-    reads=(*_READS, CLASSIFIER.name, SCORES.name, FOLDS.name),
+    reads=(*_READS, "gpu_efficiency", CLASSIFIER.name, SCORES.name, FOLDS.name),
     settings=("classifier.from_experiment",),
-    tables=(PREDICTIONS,),
+    tables=(PREDICTIONS, PHASES),
     compute=compute,
     frames=frames,
     conclude=findings.conclude,

@@ -41,38 +41,103 @@ MIN_CPU_SHARE = 0.05
 RECHECK_BURST_SECONDS, RECHECK_SECONDS = 0.6, 1.0
 
 
-def trial_behaviour(experiment: Experiment) -> pl.DataFrame:
-    """One row per trial with thread CPU times: its traits, and the facts that a diagnosis quotes."""
+CPU = (pl.col("user") + pl.col("system").fill_null(0)) / 100
+# ZeroSum has no run delay, but a running thread that is pre-empted more often than it waits has some.
+_CROWDED_OUT = (pl.col("running") > 0) & (pl.col("forced") > 10 * pl.col("waits") + 20 * CPU)
+READY = pl.coalesce(CPU + pl.col("delay") / 100, pl.when(_CROWDED_OUT).then(1.0), CPU).clip(
+    0, pl.max_horizontal(CPU, 1)
+)
+_LENGTH = (pl.col("stop") - pl.col("start")).dt.total_seconds(fractional=True)
+_MOVED = pl.any_horizontal(pl.col("user", "system", "waits", "faults") > 0)
+
+
+def thread_series(experiment: Experiment) -> pl.DataFrame:
+    """The threads' signals, in the trials that have their CPU times."""
     roles = experiment.scan("lwp_features").select(*KEY, "role", "rank").collect()
     labels = entity_labels(experiment, "lwp", "pid").join(roles, on=KEY).drop("host")
     series = experiment.find(*QUANTITIES).join(labels, on=("trial", "entity"), maintain_order="left")
     series = series.filter(pl.col("role").ne_missing("monitor"))
-    windows = _windows(series.filter(quantity="lwp_user_percent"))
-    series = series.join(windows, on="trial", how="semi")
+    return series.join(series.filter(quantity="lwp_user_percent"), on="trial", how="semi")
+
+
+def trial_behaviour(experiment: Experiment) -> pl.DataFrame:
+    """One row per trial with thread CPU times: its traits, and the facts that a diagnosis quotes."""
+    series = thread_series(experiment)
     if series.is_empty():
         return pl.DataFrame(schema={"trial": pl.String, "steps": pl.Int64})
-    threads = pl.concat(_threads(_steps(experiment, batch), windows) for batch in experiment.batches(series))
-    owners = series.select("trial", "entity", "role", process=pl.struct("host", "rank", "pid")).unique()
-    threads = threads.join(owners, on=("trial", "entity")).join(windows, on="trial").sort("trial", "entity")
+    windows = trial_windows(series)
+    threads = pl.concat(
+        _threads(thread_steps(experiment, batch), windows) for batch in experiment.batches(series)
+    )
+    threads = (
+        threads.join(_owners(series), on=("trial", "entity"))
+        .join(windows, on="trial")
+        .sort("trial", "entity")
+    )
     return _trials(threads).join(windows.select("trial", "steps", "seconds"), on="trial").sort("trial")
 
 
-def _windows(series: pl.DataFrame) -> pl.DataFrame:
-    """Each trial's start, and the seconds after it at which its steady and late parts begin and end."""
-    processes = series.group_by("trial", "host", "rank", "pid").agg(
-        pl.min("start"), pl.max("stop"), period=pl.max("cadence_seconds")
+def stretch_behaviour(experiment: Experiment, series: pl.DataFrame, stretches: pl.DataFrame) -> pl.DataFrame:
+    """The same by `stretch`, each measured as if it were a trial. It `resumes` if one of its threads moves later."""
+    windows = _windows(stretches.with_columns(trial="stretch"))
+    bounds, parts = stretches.select("trial", "stretch", "stop").sort("stop"), []
+    for batch in experiment.batches(series):
+        steps = (
+            thread_steps(experiment, batch)
+            .sort("time")
+            .with_columns(last_move=pl.col("time").filter(_MOVED).max().over("trial", "entity"))
+            .join_asof(
+                bounds,
+                left_on="time",
+                right_on="stop",
+                by="trial",
+                strategy="forward",
+                check_sortedness=False,
+            )
+        )
+        threads = (
+            steps.group_by("trial", "stretch", "entity")
+            .agg(resumes=(pl.col("last_move") > pl.col("stop")).any())
+            .join(_owners(batch), on=("trial", "entity"))
+            .drop("trial")
+            .rename({"stretch": "trial"})
+        )
+        parts.append(
+            _threads(steps.with_columns(trial="stretch"), windows).join(threads, on=("trial", "entity"))
+        )
+    threads = pl.concat(parts).join(windows, on="trial").sort("trial", "entity")
+    return (
+        _trials(threads)
+        .join(threads.group_by("trial").agg(pl.any("resumes")), on="trial")
+        .rename({"trial": "stretch"})
     )
-    length = (pl.col("stop") - pl.col("start")).dt.total_seconds(fractional=True)
+
+
+def _owners(series: pl.DataFrame) -> pl.DataFrame:
+    return series.select("trial", "entity", "role", process=pl.struct("host", "rank", "pid")).unique()
+
+
+def trial_windows(series: pl.DataFrame) -> pl.DataFrame:
+    processes = (
+        series.filter(quantity="lwp_user_percent")
+        .group_by("trial", "host", "rank", "pid")
+        .agg(pl.min("start"), pl.max("stop"), period=pl.max("cadence_seconds"))
+    )
     trials = processes.group_by("trial").agg(
         pl.min("start"),
         pl.max("stop"),
         pl.median("period"),
-        steps=(length / pl.col("period")).median().round(),
+        steps=(_LENGTH / pl.col("period")).median().round(),
     )
+    return _windows(trials)
+
+
+def _windows(trials: pl.DataFrame) -> pl.DataFrame:
+    """Each trial's start, and the seconds after it at which its steady and late parts begin and end."""
     seconds, period, steps = pl.col("seconds"), pl.col("period"), pl.col("steps")
     end = seconds - period * (steps >= STEPS_WITH_SHUTDOWN)
     late = period * (QUARTER * seconds / period).round().clip(2)
-    return trials.with_columns(seconds=length).select(
+    return trials.with_columns(seconds=_LENGTH).select(
         "trial",
         "start",
         "seconds",
@@ -84,7 +149,7 @@ def _windows(series: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _steps(experiment: Experiment, series: pl.DataFrame) -> pl.DataFrame:
+def thread_steps(experiment: Experiment, series: pl.DataFrame) -> pl.DataFrame:
     """One row per thread and step, with a column for each quantity."""
     readings = experiment.readings(series, "trial", "entity", "quantity")
     only = {
@@ -113,20 +178,13 @@ def _deadlocked_since() -> pl.Expr:
 def _threads(steps: pl.DataFrame, windows: pl.DataFrame) -> pl.DataFrame:
     """Each thread's totals, in seconds and counts, over the whole trial and its parts."""
     length, at = pl.col("length"), pl.col("at")
-    cpu = (pl.col("user") + pl.col("system").fill_null(0)) / 100
-    # ZeroSum has no run delay, but a running thread that is pre-empted more often than it waits has some.
-    crowded_out = (pl.col("running") > 0) & (pl.col("forced") > 10 * pl.col("waits") + 20 * cpu)
-    ready = pl.coalesce(cpu + pl.col("delay") / 100, pl.when(crowded_out).then(1.0), cpu).clip(
-        0, pl.max_horizontal(cpu, 1)
-    )
     steady, late = at - length / 2 > pl.col("steady"), (at - length / 2).is_between("late", "end")
     # A thread that is first seen running stands for others that came and went, whose delay is lost.
     newborn_running = (at == at.min()) & (pl.col("running") > 0)
-    moved = pl.any_horizontal(pl.col("user", "system", "waits", "faults") > 0)
     return (
         steps.join(windows, on="trial")
         .with_columns(at=(pl.col("time") - pl.col("start")).dt.total_seconds(fractional=True))
-        .with_columns(cpu=cpu * length, ready=ready * length, is_steady=steady, is_late=late, moved=moved)
+        .with_columns(cpu=CPU * length, ready=READY * length, is_steady=steady, is_late=late, moved=_MOVED)
         .sort("time")
         .group_by("trial", "entity")
         .agg(

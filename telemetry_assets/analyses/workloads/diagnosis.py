@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from telemetry_assets import words
+from telemetry_assets.analyses.shared.limiters import described
 from telemetry_assets.analyses.workloads import models
 from telemetry_assets.analyses.workloads.models import Model
 from telemetry_assets.analyses.workloads.traits import TRAITS, levels
@@ -14,7 +15,7 @@ from telemetry_assets.analyses.workloads.units import MIN_STEPS
 
 Facts = Mapping[str, Any]
 
-UNKNOWN = "unknown"
+UNKNOWN, GPU_BOUND, IDLE = "unknown", "gpu_bound", "idle"
 MIN_CONFIDENCE = 0.5
 # On a trait's scale of 0 to 1, how far outside all the trials of its class a trial may lie. A new program
 # differs a little in every trait, which a distance would add up; an alien one differs wholly in one.
@@ -66,6 +67,7 @@ BEHAVIOURS = {
         "Look in its log, or with `strace -f -p PID`, for a call that keeps failing, and limit the retries. "
         "Polling for work looks the same, and so does a deadlock whose waits time out.",
     ),
+    GPU_BOUND: Behaviour("is GPU-bound", (), ""),
 }
 
 
@@ -80,8 +82,8 @@ def _gpus_set_the_pace(facts: Facts) -> bool:
 def advice(workload: str, facts: Facts) -> str:
     if not facts["long_enough"]:
         return "Record for longer, or at a shorter period (`--period`, or `ZS_PERIOD` for ZeroSum)."
-    if workload == UNKNOWN and _gpus_set_the_pace(facts):
-        return "Read the GPU efficiency section, and profile the kernels (`nsys`, `rocprof`)."
+    if workload == GPU_BOUND:
+        return described(facts["limiter"] or UNKNOWN, facts["host_resource"]).advice
     if workload == UNKNOWN:
         return "Label some trials of programs like this one, and train a classifier on them."
     return BEHAVIOURS[workload].advice if workload in BEHAVIOURS else f"Treat it as you do {workload}."
@@ -93,6 +95,9 @@ def too_short(facts: Facts) -> str:
 
 def evidence(workload: str, facts: Facts) -> str:
     """What was seen, in real units."""
+    if workload == GPU_BOUND and facts["gpu_percent"] is not None:
+        limit = described(facts["limiter"] or UNKNOWN, facts["host_resource"]).words
+        return f"Its GPUs are busy {words.amount(facts['gpu_percent'], '%')} of the time, limited by {limit}."
     names = BEHAVIOURS[workload].traits if workload in BEHAVIOURS else tuple(TRAITS)
     seen = [
         f"{TRAITS[name].label.lower()} {TRAITS[name].format_value(facts[name])}"
@@ -126,6 +131,9 @@ def evidence(workload: str, facts: Facts) -> str:
 
 def diagnose(model: Model, units: pl.DataFrame, facts: Facts) -> tuple[str, float | None, str]:
     """A trial's class, the model's confidence in it, and the reason."""
+    # The threads that feed a GPU say little, unless the model has learnt the user's own labels from such trials.
+    if _gpus_set_the_pace(facts) and set(model.classes) <= set(BEHAVIOURS):
+        return GPU_BOUND, round(facts["gpu_percent"] / 100, 6), evidence(GPU_BOUND, facts)
     if missing := sorted(set(model.features) - set(models.complete(units, model.features))):
         return UNKNOWN, None, f"The model needs {words.listing(missing)}, which the trial lacks."
     probabilities = model.probabilities(units).mean(axis=0)
@@ -139,12 +147,8 @@ def diagnose(model: Model, units: pl.DataFrame, facts: Facts) -> tuple[str, floa
 
 
 def _outside_scope(model: Model, facts: Facts) -> str | None:
-    """The six behaviours are those of programs that compute on the CPU."""
     if not set(model.classes) <= set(BEHAVIOURS):
         return None
-    if _gpus_set_the_pace(facts):
-        busy = words.amount(facts["gpu_percent"], "%")
-        return f"Its GPUs are busy {busy} of the time, and the model knows only what bounds a program on the CPU."
     if facts.get("cpu_seconds") == 0 and facts["only_mains"] and facts["stalled_percent"] == 100:
         return "It never used the CPU and started no thread, so a sleep cannot be told from a hang."
     return None

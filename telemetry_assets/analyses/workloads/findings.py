@@ -7,9 +7,10 @@ import polars as pl
 
 from telemetry_assets import words
 from telemetry_assets.analyses.shared.base import Conclusions, Finding, Measure
+from telemetry_assets.analyses.shared.limiters import described
 from telemetry_assets.analyses.shared.statistics import Z_95
 from telemetry_assets.analyses.workloads import diagnosis
-from telemetry_assets.analyses.workloads.diagnosis import BEHAVIOURS, UNKNOWN
+from telemetry_assets.analyses.workloads.diagnosis import BEHAVIOURS, GPU_BOUND, UNKNOWN
 from telemetry_assets.analyses.workloads.models import MODELS
 from telemetry_assets.analyses.workloads.prediction import Diagnoses
 from telemetry_assets.analyses.workloads.validation import Comparison
@@ -17,12 +18,13 @@ from telemetry_assets.analyses.workloads.validation import Comparison
 Severity = Literal["critical", "warning", "info"]
 SEVERITIES: dict[str, Severity] = {"deadlock": "critical", "error": "warning", "unbalanced": "warning"}
 HIGH_CONFIDENCE = 0.85
-MAX_VERDICTS = 20
+MAX_VERDICTS, MAX_NAMED_PHASES = 20, 5
 
 
 def conclude(work: Diagnoses) -> Conclusions:
     findings = [
         *of_predictions(work.trials),
+        *of_phases(work.phases, work.trials),
         *(of_classifier(work.comparison, work.experiment) if work.comparison else ()),
     ]
     classified = work.trials.filter(pl.col("predicted") != UNKNOWN)
@@ -65,6 +67,39 @@ def of_predictions(trials: pl.DataFrame) -> Iterator[Finding]:
         )
 
 
+def of_phases(phases: pl.DataFrame, trials: pl.DataFrame) -> Iterator[Finding]:
+    """Describes the longest trial that changes. Labelled trials are there to be learnt from, and are left out."""
+    unlabelled = trials.filter(pl.col("workload").is_null())
+    changing = phases.filter(pl.len().over("trial") > 1).join(unlabelled, on="trial", how="semi")
+    if changing.is_empty():
+        return
+    names = changing["trial"].unique().sort().to_list()
+    trial = changing.sort(pl.sum("seconds").over("trial"), "trial")["trial"][-1]
+    own = changing.filter(trial=trial).sort("phase")
+    totals = own.group_by("predicted", maintain_order=True).agg(pl.sum("seconds"))
+    in_order = own.height <= MAX_NAMED_PHASES
+    shown = own if in_order else totals.sort("seconds", descending=True, maintain_order=True)
+    parts = [f"{words.duration(round(row['seconds'], 1))} {row['predicted']}" for row in shown.to_dicts()]
+    main = totals.sort("seconds", "predicted")["predicted"][-1]
+    longest = own.filter(predicted=main).sort("seconds", "phase").row(-1, named=True)
+    advice = BEHAVIOURS[main].advice if main in BEHAVIOURS else "Read its log for what it does then."
+    if main == GPU_BOUND:
+        advice = described(longest["limiter"] or UNKNOWN, longest["host_resource"]).advice
+    share = words.percent(max(totals["seconds"]) / own["seconds"].sum())
+    yield Finding(
+        "workload_phases",
+        "info",
+        words.listing(names),
+        f"{'The program' if trials.height == 1 else f'Trial {trial}'} runs in {own.height:,} phases: "
+        f"{', then '.join(parts) if in_order else words.listing(parts, len(parts)) + ' in all'}.",
+        f"Start with the class {main}, which takes {share} of the time. {advice}",
+        f"Each phase is classified from its own steps. The class changes in {words.count(len(names), 'trial')}.",
+        chart="phases",
+        members=tuple(names),
+        key_figure=True,
+    )
+
+
 def _lost_seconds(workload: str, trials: pl.DataFrame) -> float | None:
     if workload != "deadlock" or "stalled_seconds" not in trials.columns:
         return None
@@ -87,7 +122,7 @@ def _message(example: dict[str, Any], count: int, of: int) -> str:
 
 def _basis(example: dict[str, Any], trials: int) -> str:
     steps = words.count(example["steps"], "step") + (f" of {example['trial']}" if trials > 1 else "")
-    if example["confidence"] is None:
+    if example["confidence"] is None or example["predicted"] == GPU_BOUND:
         return f"{example['reason']} Read from {steps}."
     probability = words.percent(example["confidence"])
     return f"{example['reason']} The {example['model']} model puts it at {probability}, from {steps}."

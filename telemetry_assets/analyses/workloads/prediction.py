@@ -18,6 +18,7 @@ class Diagnoses(NamedTuple):
     trials: pl.DataFrame
     comparison: Comparison | None
     limits: str | None
+    phases: pl.DataFrame
 
 
 def with_predictions(

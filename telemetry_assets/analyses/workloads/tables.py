@@ -4,7 +4,7 @@ from telemetry_assets.analyses.shared.base import Outputs
 from telemetry_assets.analyses.workloads import stored
 from telemetry_assets.analyses.workloads.prediction import Diagnoses
 from telemetry_assets.analyses.workloads.traits import TRAITS
-from telemetry_assets.schemas.table import TRIAL, Artifact, Table, flag, integer, number, text
+from telemetry_assets.schemas.table import TRIAL, Artifact, Table, flag, integer, moment, number, text
 
 CLASSIFIER = Artifact(
     "workload_classifier",
@@ -47,6 +47,10 @@ FOLDS = Table(
     key=("trial", "entity", "class"),
 )
 
+_CONFIDENCE = (
+    "The model's probability for it, 0 to 1; for `gpu_bound`, the GPUs' busy share; null for `unknown`."
+)
+
 PREDICTIONS = Table(
     "workload_predictions",
     "What bounds the program of each trial, with the evidence and the traits behind it.",
@@ -54,17 +58,34 @@ PREDICTIONS = Table(
         TRIAL,
         text("workload", "The trial's own label, if it has one."),
         text("predicted", "The class, or `unknown`."),
-        number("confidence", "The model's probability for it, 0 to 1; null for `unknown`."),
+        number("confidence", _CONFIDENCE),
         text("reason", "The evidence, or why the class is unknown."),
         text("advice", "What to do."),
         text(
             "model", "`default`, `cross-validated` (blind to this trial), `trained`, or another experiment's."
         ),
         *(number(trait.name, trait.description) for trait in TRAITS.values()),
+        text("limiter", "What limited its GPUs for most of their working time; null where none worked."),
     ),
     key=("trial",),
 )
 
+PHASES = Table(
+    "workload_phases",
+    "One row per phase of a trial, in which its program behaved in one way.",
+    (
+        TRIAL,
+        integer("phase", "Its place in the trial, from 1."),
+        moment("start", "When it began."),
+        moment("stop", "When it ended."),
+        number("seconds", "Its length."),
+        text("predicted", "The class, `idle` for a pause after which the program goes on, or `unknown`."),
+        number("confidence", _CONFIDENCE.replace("`unknown`", "`idle` and `unknown`")),
+        text("limiter", "For `gpu_bound`, what limited the GPUs."),
+    ),
+    key=("trial", "phase"),
+)
+
 
 def frames(work: Diagnoses) -> Outputs:
-    return {PREDICTIONS.name: work.trials}
+    return {PREDICTIONS.name: work.trials, PHASES.name: work.phases}

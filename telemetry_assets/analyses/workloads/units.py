@@ -5,6 +5,7 @@ import polars as pl
 from telemetry_assets.analyses.workloads.behaviour import trial_behaviour
 from telemetry_assets.analyses.workloads.models import HWT, MEMORY
 from telemetry_assets.analyses.workloads.traits import TRAITS
+from telemetry_assets.catalogue.gpu_models import MODERATE_FROM_PERCENT
 from telemetry_assets.storage.experiment import Experiment
 
 # With fewer steps a start-up cannot be told from an ending.
@@ -13,10 +14,15 @@ MIN_STEPS = 4
 MAX_UNITS = 8
 
 
+def used_gpus(experiment: Experiment) -> pl.DataFrame:
+    """The utilization of the GPUs that had work at some time. A program may use one card of eight."""
+    return experiment.find("gpu_utilization_percent").filter(pl.col("max") >= MODERATE_FROM_PERCENT)
+
+
 def trial_facts(experiment: Experiment) -> pl.DataFrame:
     """One row per trial with threads of either kind: its label, length, GPU use and traits."""
     cpus = experiment.find("hwt_user_percent").group_by("trial").agg(cpu_steps=pl.max("samples"))
-    gpus = experiment.find("gpu_utilization_percent").group_by("trial").agg(gpu_percent=pl.mean("mean"))
+    gpus = used_gpus(experiment).group_by("trial").agg(gpu_percent=pl.mean("mean"))
     threads = (
         experiment.scan("lwp_features").select("trial").unique().with_columns(has_threads=True).collect()
     )

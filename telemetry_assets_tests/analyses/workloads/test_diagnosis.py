@@ -58,7 +58,7 @@ PROGRAMS = {
     "retrying": ([thread(3, THEN_NOTHING, waits=[0] * 3 + [40] * 9, state="RRR" + "S" * 10)], "error"),
     "syscalls": ([thread(3, 50, system=940)], "unknown"),
     "sockets": ([thread(n, 100, system=400, waits=900_000, state="RS") for n in (3, 4)], "io_bound"),
-    "gpu": ([thread(3, 990), rows("GPU", 0, [1, 2, 3], {"Utilization %": [97] * 3})], "unknown"),
+    "gpu": ([thread(3, 990), rows("GPU", 0, [1, 2, 3], {"Utilization %": [97] * 3})], "gpu_bound"),
 }
 
 
@@ -101,9 +101,7 @@ def test_imbalance_is_seen_across_ranks(analysed):
     assert prediction(analysed, "ranks")["predicted"] == "unbalanced"
 
 
-@pytest.mark.parametrize(
-    ("trial", "reason"), [("short", "Too short"), ("asleep", "never used"), ("gpu", "97%")]
-)
+@pytest.mark.parametrize(("trial", "reason"), [("short", "Too short"), ("asleep", "never used")])
 def test_unknown_says_why(analysed, trial, reason):
     row = prediction(analysed, trial)
     assert row["predicted"] == "unknown"

@@ -7,12 +7,14 @@ import polars as pl
 
 from telemetry_assets import words
 from telemetry_assets.analyses.shared import charts
-from telemetry_assets.analyses.shared.blocks import Block, Chart, Stats, rows
+from telemetry_assets.analyses.shared.blocks import Block, Chart, Stats, filled_rows, rows
 from telemetry_assets.analyses.workloads import models
 from telemetry_assets.analyses.workloads.diagnosis import UNKNOWN
 from telemetry_assets.analyses.workloads.prediction import Diagnoses
 from telemetry_assets.analyses.workloads.section import explanation, scorecard
 from telemetry_assets.analyses.workloads.traits import TRAITS, levels
+
+_MAX_BARS = 20
 
 
 def section(work: Diagnoses) -> Iterator[Block]:
@@ -36,9 +38,32 @@ def section(work: Diagnoses) -> Iterator[Block]:
     }
     shown = trials.with_columns((pl.col("confidence") * 100).round()).sort("confidence", maintain_order=True)
     yield rows("Diagnoses, the least certain first", shown, headers)
+    yield from _phases(work.phases)
     if comparison:
         yield from scorecard.blocks(comparison)
         yield from explanation.blocks(comparison) if comparison.learnt else ()
+
+
+def _phases(phases: pl.DataFrame) -> Iterator[Block]:
+    timed = phases.with_columns(
+        at=pl.col("seconds").cum_sum().over("trial") - pl.col("seconds"),
+        confidence=100 * pl.col("confidence"),
+    )
+    changing = timed.filter(pl.len().over("trial") > 1)
+    if changing.is_empty():
+        return
+    names = changing["trial"].unique(maintain_order=True)
+    shown = changing.filter(pl.col("trial").is_in(names.head(_MAX_BARS).implode()))
+    figure = charts.bars(
+        shown, "trial", "seconds", "Time since the start (s)", "predicted", barmode="overlay", showlegend=True
+    )
+    for trace in figure["data"]:
+        trace["base"] = charts.values(shown.filter(predicted=trace["name"])["at"])
+    reading = f"The class changes in {len(names):,} of {words.count(phases['trial'].n_unique(), 'trial')}"
+    reading += f", of which the first {_MAX_BARS} are shown." if len(names) > _MAX_BARS else "."
+    yield Chart("phases", "Phases", figure, reading)
+    headers = {"trial": "Trial", "at": "Starts after (s)", "seconds": "Length (s)", "predicted": "Class"}
+    yield filled_rows("Phases", timed, headers | {"confidence": "Confidence (%)", "limiter": "GPU limiter"})
 
 
 def _traits_chart(trials: pl.DataFrame) -> Chart:

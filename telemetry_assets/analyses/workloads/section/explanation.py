@@ -137,17 +137,14 @@ def _smallest_set(comparison: Comparison) -> Text:
 
 
 def _repeatability(trials: pl.DataFrame, features: tuple[str, ...]) -> Block:
-    long = trials.unpivot(features, index="workload").group_by("variable", "workload", maintain_order=True)
-    spread = long.agg(mean=pl.mean("value"), sd=pl.std("value"))
-    cells = [
-        f"{words.figure(round(mean, 3))} ± {words.figure(round(sd, 3), 2)}"
-        for mean, sd in spread.select("mean", "sd").rows()
-    ]
-    wide = spread.with_columns(cell=pl.Series(cells)).pivot("variable", index="workload", values="cell")
-    headers = {"workload": "Workload"} | {name: rules.axis(name) for name in features}
-    return rows(
-        "Spread between repeated trials", wide, headers, "Mean ± standard deviation over a class's trials."
+    spread = (
+        trials.unpivot(features, index="workload")
+        .group_by("workload", "variable", maintain_order=True)
+        .agg(mean=pl.mean("value"), sd=pl.std("value"))
+        .with_columns(pl.col("variable").replace({name: rules.axis(name) for name in features}))
     )
+    headers = {"workload": "Workload", "variable": "Feature", "mean": "Mean", "sd": "Standard deviation"}
+    return rows("Spread between repeated trials", spread, headers)
 
 
 def _correlations(units: pl.DataFrame) -> Iterator[Block]:
