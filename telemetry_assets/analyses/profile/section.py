@@ -176,11 +176,11 @@ def _spread(metric: Metric, series: pl.DataFrame) -> Chart:
             means["mean"], f"Mean of {_axis(metric)}", f"Number of {noun}s", min(40, means.height // 2)
         )
     (most, highest), (least, lowest) = means.row(0), means.row(-1)
-    reading = (
-        f"Means run from {amount(least, unit)} ({_clipped(lowest)}) to {amount(most, unit)} ({_clipped(highest)}); "
-        f"differences between {noun}s make {percent(round(metric['between_share'] or 0, 4))} "
-        "of the variance."
-    )
+    low, high = amount(least, unit), amount(most, unit)
+    reading = f"Means run from {low} ({_clipped(lowest)}) to {high} ({_clipped(highest)})"
+    if share := round(metric["between_share"] or 0, 4):
+        reading += f"; differences between {noun}s make {percent(share)} of the variance"
+    reading = f"Every {noun} has a mean of {low}." if low == high else f"{reading}."
     return Chart(
         f"spread-{metric['number']}", f"{_label(metric)} by {noun}", chart, reading, "Spread between entities"
     )
