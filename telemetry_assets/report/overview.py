@@ -90,4 +90,12 @@ def overview_page(statuses: Sequence[Status]) -> str:
         status.name: f"./{quote(status.name)}/report.html" for status in statuses if status.record.summary
     }
     trends, worsening = laid_out(list(_trends(statuses))), list(_worsening(statuses))
-    return render("overview.html", statuses=newest_first, links=links, trends=trends, worsening=worsening)
+    names = {name for status in statuses for name in status.record.summary.get("names_with_backticks", ())}
+    return render(
+        "overview.html",
+        statuses=newest_first,
+        links=links,
+        trends=trends,
+        worsening=worsening,
+        literal=sorted(names, key=len, reverse=True),
+    )

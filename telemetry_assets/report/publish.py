@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from telemetry_assets.analyses.shared.base import Analysis, Result
+from telemetry_assets.report import first_screen, lookup
 from telemetry_assets.report.banner import with_banner
 from telemetry_assets.report.headline import findings_and_figures, without_findings
 from telemetry_assets.report.overview import overview_page
@@ -45,12 +46,15 @@ def key_facts(experiment: Experiment, results: Results) -> dict[str, Any]:
     checks, trials = experiment.table("checks"), experiment.table("trials")
     headline = experiment.table("measures").filter((pl.col("subject") == "") & pl.col("value").is_not_null())
     findings, figures = findings_and_figures(experiment)
+    blocks = first_screen.in_order({a.name: r.blocks for a, r in results if r.ran}, [*findings, *figures])
     return {
         "checks": checks.height,
         "warnings": checks.filter(~pl.col("passed"))["name"].to_list(),
         "ran": [analysis.name for analysis, result in results if result.ran],
         "top_finding": {key: findings[0][key] for key in ("severity", "message")} if findings else None,
         "key_figure": figures[0]["message"] if figures else None,
+        "figures": first_screen.tiles(blocks),
+        "names_with_backticks": lookup.names_with_backticks(experiment),
         "without_findings": _without_findings(experiment, results),
         "start": trials["start"].min(),
         "stop": trials["stop"].max(),

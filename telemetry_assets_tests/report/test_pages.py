@@ -105,6 +105,38 @@ def test_the_first_screen_has_figures_a_picture_and_findings_and_the_rest_waits(
 
 
 @pytest.mark.slow
+def test_the_overview_is_filtered_and_downloads_names_and_key_figures(demo, browser):
+    page = opened(browser, demo.root / "reports" / "index.html", 390, "dark")
+    assert page.evaluate("checks.outOfView()") == []
+    table = page.locator(".listing").first
+    table.get_by_role("searchbox").fill("recorded-")
+    assert sorted(table.locator("td:first-child").all_inner_texts()) == sorted(DEMOS[-len(RECORDED) :])
+    rows = {row["Experiment"]: row for row in saved(page, table)[1]}
+    assert all(rows[name]["Data"] == ("simulated" if "simulated" in name else "measured") for name in DEMOS)
+    tasks = telemetry_assets.table("render_tasks", "simulated-render", home=demo.root).height
+    assert f"; Tasks {tasks:,}; " in rows["simulated-render"]["Key figures"]
+    assert page.faults == []
+    page.close()
+
+
+@pytest.mark.slow
+def test_tables_have_every_row_of_the_warehouse_and_state_their_units(demo):
+    def shown(name, analysis, title):
+        content = support.Analysed(demo, name).result(analysis).blocks
+        (table,) = (block for block in content if isinstance(block, blocks.Rows) and block.title == title)
+        return pl.DataFrame(table.cells, table.header, orient="row", infer_schema_length=None)
+
+    pods = telemetry_assets.table("energy_pods", "simulated-fleet", home=demo.root).drop_nulls("pod")
+    listed = shown("simulated-fleet", "energy", "Pods")
+    assert listed.height == pods.height > 200
+    assert listed["Energy (kWh)"].sum() == pytest.approx(pods["joules"].sum() / 3.6e6)
+    hosts = telemetry_assets.table("render_hosts", "simulated-render", home=demo.root)
+    assert sorted(shown("simulated-render", "render", "Every host")["Host"]) == sorted(hosts["host"])
+    assert shown("simulated-hpc", "clusters", "Outlying hosts")["Its mean"].dtype == pl.Float64
+    assert "Cost (EUR)" in shown("simulated-energy", "energy", "Jobs").columns
+
+
+@pytest.mark.slow
 def test_each_picture_of_the_first_screen_exists(demo):
     for analysis, chart in first_screen.PICTURES.items():
         results = (support.Analysed(demo, name).result(analysis) for name in DEMOS)
