@@ -9,7 +9,8 @@ Sections = Mapping[str, Sequence[Block]]
 
 # Analyses that nearly any data gets. They support the ones that say what an experiment is about.
 SUPPORTING = ("incidents", "drivers", "regimes", "features", "clusters", "profile")
-# The chart of each analysis that shows where the time or the energy went.
+# The chart of each analysis that shows where the time or the energy went. The first section's is preferred,
+# and then the earliest here.
 PICTURES = {
     "render": "time-budget",
     "jobs": "users",
@@ -44,5 +45,7 @@ def tiles(sections: Sections) -> dict[str, str]:
 def picture(sections: Sections) -> Chart | None:
     """Where the time or the energy went. Failing that, the first chart, and one of a main section before any other."""
     charts = [(name, chart) for name in sections for chart in sections[name] if isinstance(chart, Chart)]
-    charts.sort(key=lambda pair: (pair[0] in SUPPORTING, PICTURES.get(pair[0]) != pair[1].id))
+    preferred = sorted(PICTURES.items(), key=lambda pair: pair[0] != next(iter(sections), None))
+    places = {pair: place for place, pair in enumerate(preferred)}
+    charts.sort(key=lambda pair: (pair[0] in SUPPORTING, places.get((pair[0], pair[1].id), len(places))))
     return charts[0][1] if charts else None

@@ -43,7 +43,9 @@ def _prose(context: Context, text: str | None) -> Markup:
 
 
 def _cost(value: float, unit: str | None) -> str:
-    """Energy is in the unit that the sentences use for that amount."""
+    """Energy and carbon are in the unit that the sentences use for that amount."""
+    if unit and unit.startswith("kg ") and value < 1:
+        return words.amount(1000 * value, unit.removeprefix("k"))
     return words.energy(value * 3.6e6) if unit == "kWh" else words.amount(value, unit)
 
 

@@ -112,7 +112,7 @@ def test_the_overview_is_filtered_and_downloads_names_and_key_figures(demo, brow
     table.get_by_role("searchbox").fill("recorded-")
     assert sorted(table.locator("td:first-child").all_inner_texts()) == sorted(DEMOS[-len(RECORDED) :])
     rows = {row["Experiment"]: row for row in saved(page, table)[1]}
-    assert all(rows[name]["Data"] == ("simulated" if "simulated" in name else "measured") for name in DEMOS)
+    assert all(rows[name]["Data"] == ("simulated" if "simulated" in name else "") for name in DEMOS)
     tasks = telemetry_assets.table("render_tasks", "simulated-render", home=demo.root).height
     assert f"; Tasks {tasks:,}; " in rows["simulated-render"]["Key figures"]
     assert page.faults == []

@@ -54,6 +54,12 @@ def _unit(joules: float) -> tuple[float, str]:
     return (1e3, "kJ") if joules >= 1e3 else (1, "J")
 
 
+def _in_unit_of(largest: float, joules: float) -> str:
+    """Amounts that a sentence compares share one unit."""
+    size, unit = _unit(largest)
+    return f"{figure(joules / size)} {unit}"
+
+
 def _energy_bars(parts: pl.DataFrame, typical_joules: float) -> Figure:
     """Stacked bars from the columns name, part and joules."""
     size, unit = _unit(typical_joules)
@@ -150,9 +156,10 @@ def _consumers(balance: Balance) -> Chart:
             for part, value in ((idle, "idle_joules"), ("Dynamic", dynamic))
         )
     first, last = sums.row(0), sums.row(-1)
+    least = _in_unit_of(first[1], last[1])
     reading = f"The {noun} {first[0]} used {energy(first[1])}"
     if sums.height > 1:
-        reading += f", the most of {count(sums.height, noun)}; the least is {energy(last[1])}, for {last[0]}"
+        reading += f", the most of {count(sums.height, noun)}; the least is {least}, for {last[0]}"
     if shown.height > balance.counted.height:
         reading += ". Meters lie inside one another, so these bars do not add up"
     title = f"{'Covered energy' if balance.partial else 'Energy'} by {noun}"
@@ -211,9 +218,10 @@ def _share_chart(name: str, shares: pl.DataFrame) -> Chart:
         bars.append((f"{known.height - _MAX_BARS:,} more", known["joules"][_MAX_BARS:].sum(), part))
     bars.append((f"No {name}", rest, "Unattributed"))
     plot = _energy_bars(pl.DataFrame(bars, ["name", "joules", "part"], orient="row"), total)
+    named, largest = (_in_unit_of(total, joules) for joules in (total - rest, known["joules"][0]))
     reading = (
-        f"{count(known.height, name)} account for {energy(total - rest)} of {energy(total)}, and the largest, "
-        f"{known['name'][0]}, for {energy(known['joules'][0])}."
+        f"{count(known.height, name)} account for {named} of {energy(total)}, and the largest, "
+        f"{known['name'][0]}, for {largest}."
     )
     return Chart(f"{name}s", f"Energy by {name}", plot, reading)
 
