@@ -164,7 +164,8 @@ def _performance(batch: Batch) -> Iterator[Finding]:
                 chart="roofline",
                 members=tuple(ids),
             )
-    slow = batch.jobs.filter(pl.col("slowest_node_percent") < _SLOW_NODE_PERCENT).sort("slowest_node_percent")
+    slow = batch.jobs.select("job", "nodes", "slowest_node", "slowest_node_percent")
+    slow = slow.filter(pl.col("slowest_node_percent") < _SLOW_NODE_PERCENT).sort("slowest_node_percent")
     if slow.height:
         top = slow.row(0, named=True)
         yield Finding(
@@ -225,9 +226,11 @@ def _measures(total: Mapping[str, Any]) -> Iterator[Measure]:
 
 def conclude(batch: Batch) -> Conclusions:
     total, every = totals(batch.jobs), rules(batch.settings)
-    possible = [rule for rule in every if batch.jobs[rule.needs].count()]
+    judged = batch.jobs.select(
+        (rule.judged & rule.long_enough(batch.settings)).any().alias(rule.code) for rule in every
+    ).row(0, named=True)
     found = [
-        *(_waste(batch, rule) for rule in possible),
+        *(_waste(batch, rule) for rule in every),
         _suspects(batch),
         *_waits(batch),
         *_performance(batch),
@@ -236,7 +239,10 @@ def conclude(batch: Batch) -> Conclusions:
         name
         for name, column in (
             ("CPU use", "cpu_percent"),
-            ("memory use", "memory_percent"),
+            (
+                "memory requests" if batch.jobs["used_memory_bytes"].count() else "memory use",
+                "memory_percent",
+            ),
             ("waits", "wait_seconds"),
         )
         if not batch.jobs[column].count()
@@ -246,5 +252,5 @@ def conclude(batch: Batch) -> Conclusions:
         [*filter(None, found), _key_figure(batch, total)],
         _measures(total),
         limits=limits if unknown else None,
-        examined=[rule.fault for rule in possible],
+        examined=[rule.fault for rule in every if judged[rule.code]],
     )

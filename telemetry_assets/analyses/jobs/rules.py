@@ -39,17 +39,20 @@ _LINES = {
 
 @dataclass(frozen=True)
 class Rule:
-    """`did` completes "12 jobs ...", and `fault` "no sign of ...". `needs` is the column that it cannot do without."""
+    """`did` completes "12 jobs ...", and `fault` "no sign of ...". `judged` marks the jobs in which it would show."""
 
     code: str
     fault: str
     did: str
-    needs: str
+    judged: pl.Expr
     applies: pl.Expr
     hours: pl.Expr
     unit: str
     advice: Callable[[Job], str]
     efficiency: bool = True
+
+    def long_enough(self, settings: JobSettings) -> pl.Expr:
+        return pl.col("seconds") >= settings.min_length if self.efficiency else pl.lit(True)
 
     def says(self, jobs: int, which: str = "") -> str:
         return f"{count(jobs, 'job')}{which} {self.did if jobs > 1 else self.did.replace('their', 'its')}"
@@ -157,12 +160,17 @@ def rules(settings: JobSettings) -> tuple[Rule, ...]:
     memory, needed = pl.col("memory_bytes"), pl.col("needed_memory_bytes")
     finished = (state == "COMPLETED") | state.is_null()
     cpu_hours, hours = pl.col("cpu_hours"), pl.col("seconds") / HOUR
+    cpu_known = cpu_job & pl.col("cpu_percent").is_not_null()
+    memory_known = ~lost & ~pl.col("exclusive").fill_null(False) & (needed / memory).is_not_null()
+    ended = ~state.is_in(("RUNNING", "PENDING", "SUSPENDED"))
+    # A source other than a scheduler may call a job failed, whatever stopped it.
+    cause_known = ended & (pl.col("scheduler").is_not_null() | ~state.is_in(FAILED).any())
     return (
         Rule(
             "idle_gpu_jobs",
             "idle GPUs in jobs",
             "held GPUs that stayed at 0%",
-            "gpu_percent",
+            gpu.is_not_null(),
             idle_gpus > 0,
             idle_gpus * hours,
             GPU_HOURS,
@@ -172,7 +180,7 @@ def rules(settings: JobSettings) -> tuple[Rule, ...]:
             "low_gpu_jobs",
             "barely used GPUs",
             f"used their GPUs under {settings.low_gpu_percent:g}% of the time",
-            "gpu_percent",
+            gpu.is_not_null(),
             (idle_gpus == 0) & (gpu < settings.low_gpu_percent),
             UNUSED_GPU_HOURS,
             GPU_HOURS,
@@ -182,7 +190,7 @@ def rules(settings: JobSettings) -> tuple[Rule, ...]:
             "idle_node_jobs",
             "idle nodes in jobs",
             "left some of their nodes idle",
-            "idle_nodes",
+            pl.col("idle_nodes").is_not_null() & (gpus.fill_null(0) == 0),
             idle_nodes,
             cpu_hours * pl.col("idle_nodes") / pl.col("nodes"),
             CPU_HOURS,
@@ -192,7 +200,7 @@ def rules(settings: JobSettings) -> tuple[Rule, ...]:
             "serial_jobs",
             "serial code on many cores",
             "ran serial code on several cores",
-            "cpu_percent",
+            cpu_known,
             cpu_job & serial,
             (cpus - 1) * hours,
             CPU_HOURS,
@@ -202,7 +210,7 @@ def rules(settings: JobSettings) -> tuple[Rule, ...]:
             "low_cpu_jobs",
             "low CPU use",
             f"used under {settings.low_cpu_percent:g}% of their CPU time",
-            "cpu_percent",
+            cpu_known,
             cpu_job & ~serial & (pl.col("cpu_percent") < settings.low_cpu_percent),
             UNUSED_CPU_HOURS,
             CPU_HOURS,
@@ -212,9 +220,8 @@ def rules(settings: JobSettings) -> tuple[Rule, ...]:
             "excess_memory",
             "too much memory",
             f"needed at most {settings.low_memory_percent:g}% of their memory",
-            "needed_memory_bytes",
-            ~lost
-            & ~pl.col("exclusive").fill_null(False)
+            memory_known,
+            memory_known
             & (100 * needed <= settings.low_memory_percent * memory)
             & (memory - needed * MARGIN > GIB * pl.col("nodes").fill_null(1)),
             HELD[TIB_HOURS] * (1 - needed / memory),
@@ -225,7 +232,7 @@ def rules(settings: JobSettings) -> tuple[Rule, ...]:
             RESERVED,
             "time limits far too long",
             f"completed within {settings.low_time_percent:g}% of their time limit",
-            "time_limit_percent",
+            finished & pl.col("time_limit_percent").is_not_null(),
             finished
             & (pl.col("time_limit_percent") <= settings.low_time_percent)
             & (pl.col("time_limit_seconds") > 2 * (pl.col("seconds") + HOUR)),
@@ -237,7 +244,7 @@ def rules(settings: JobSettings) -> tuple[Rule, ...]:
             "failed_jobs",
             "failed jobs",
             "failed",
-            "state",
+            ended,
             state.is_in(FAILED),
             cpu_hours,
             CPU_HOURS,
@@ -248,7 +255,7 @@ def rules(settings: JobSettings) -> tuple[Rule, ...]:
             "timed_out_jobs",
             "timeouts",
             "ran into their time limit",
-            "state",
+            cause_known,
             state == "TIMEOUT",
             cpu_hours,
             CPU_HOURS,
@@ -259,7 +266,7 @@ def rules(settings: JobSettings) -> tuple[Rule, ...]:
             "out_of_memory_jobs",
             "jobs out of memory",
             "ran out of memory",
-            "state",
+            cause_known,
             state == "OUT_OF_MEMORY",
             cpu_hours,
             CPU_HOURS,
@@ -280,9 +287,8 @@ def waste_table(jobs: pl.DataFrame, settings: JobSettings) -> pl.DataFrame:
     """`job_waste`, with each kind's users from the most hours down."""
     numbered, rows = jobs.lazy().with_row_index("row"), []
     for rule in rules(settings):
-        long_enough = pl.col("seconds") >= settings.min_length if rule.efficiency else True
         users = (
-            numbered.filter(rule.applies & long_enough)
+            numbered.filter(rule.applies & rule.long_enough(settings))
             .select("row", "user", hours=rule.hours)
             .group_by("user")
             .agg(
