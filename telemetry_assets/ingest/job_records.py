@@ -137,7 +137,8 @@ def _labels() -> pl.Expr:
     amounts["reported_joules"] = pl.col("reported_joules")
     facts |= {name: pl.when(amount > 0).then(amount).cast(pl.String) for name, amount in amounts.items()}
     encoded = pl.struct(fact.alias(name) for name, fact in sorted(facts.items())).struct.json_encode()
-    return encoded.str.replace_all(r',"\w+":null', "").str.replace(r'^\{"account":null,?', "{")
+    absent = [f',"{name}":null' for name in facts]
+    return encoded.str.replace_many(absent, [""]).str.replace(r'^\{"account":null,?', "{")
 
 
 def job_spans(jobs: Jobs) -> Iterator[pl.DataFrame]:
@@ -145,7 +146,8 @@ def job_spans(jobs: Jobs) -> Iterator[pl.DataFrame]:
     for batch in in_batches(jobs.stays):
         ran = batch.with_columns(stop=UNTIL).drop_nulls(["start", "stop"])
         yield (
-            ran.join(jobs.hosts, on="node_list", maintain_order="left")
+            ran.lazy()
+            .join(jobs.hosts.lazy(), on="node_list", maintain_order="left")
             .select(
                 *("trial", "name", "host", "start", "stop", "clock"),
                 job=pl.coalesce("job", "name"),
@@ -156,4 +158,5 @@ def job_spans(jobs: Jobs) -> Iterator[pl.DataFrame]:
             )
             .explode("host")
             .drop_nulls("host")
+            .collect(engine="in-memory")
         )

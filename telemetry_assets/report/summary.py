@@ -62,7 +62,15 @@ def _absent(analysis: Analysis[Any], errors: Mapping[str, str]) -> Result:
     )
 
 
-def analysis_results(experiment: Experiment, errors: Mapping[str, str]) -> list[tuple[Analysis[Any], Result]]:
+class _WithoutSection(Result):
+    """A section can hold a hundred thousand rows, so it is left as text where only the conclusions count."""
+
+    blocks: msgspec.Raw = msgspec.Raw()  # type: ignore[assignment]
+
+
+def analysis_results(
+    experiment: Experiment, errors: Mapping[str, str], kind: type[Result] = Result
+) -> list[tuple[Analysis[Any], Result]]:
     """Each analysis' result, marked as partial where the experiment lacks some of its input."""
     missing, results = completeness.missing_input(experiment), []
     for analysis in ANALYSES:
@@ -70,7 +78,7 @@ def analysis_results(experiment: Experiment, errors: Mapping[str, str]) -> list[
         # A result that another release stored may not decode. It is stale, and the report says so.
         with suppress(msgspec.DecodeError):
             if errors.keys().isdisjoint(_steps(analysis)):
-                result = msgspec.json.decode(experiment.file(analysis.result.name) or b"", type=Result)
+                result = msgspec.json.decode(experiment.file(analysis.result.name) or b"", type=kind)
         if missing and result.ran:
             result.measures = [_partial_measure(measure, missing) for measure in result.measures]
             result.findings = [_partial_finding(finding, missing) for finding in result.findings]
@@ -124,7 +132,7 @@ def _share_of(finding: Finding) -> str | None:
 
 
 def summary_table(table: str, experiment: Experiment, errors: Mapping[str, str]) -> pl.DataFrame:
-    results = analysis_results(experiment, errors)
+    results = analysis_results(experiment, errors, _WithoutSection)
     mark = "Simulated data. " if experiment.simulated else ""
     found = [finding for _, result in results for finding in result.findings]
     findings = [

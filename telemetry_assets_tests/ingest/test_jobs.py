@@ -201,3 +201,33 @@ def test_jobstats_summaries(tmp_path):
     assert 100 * wide["used_cpu_seconds"] / (wide["cpus"] * wide["seconds"]) == pytest.approx(4.64, abs=0.005)
     assert (wide["idle_nodes"], gpu["gpus"], gpu["gpu_percent"]) == (3, 4, pytest.approx(3.5))
     assert records.filter(job="45352405")["gpu_percent"].item() is None
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([(0, 120)], [60]),
+        ([(0, 120), (0, 0)], [60, 0]),
+        # Two steps that used the cards may have overlapped or taken turns.
+        ([(80, 120)], [None]),
+        # Cards that Slurm cannot read give only zeros.
+        ([(0, 0), (0, 0)], [None, None]),
+        ([(0, 250)], [None]),
+    ],
+)
+def test_slurms_gpu_utilization_is_the_sum_over_a_steps_cards(tmp_path, steps, expected):
+    text = "JobID|State|Start|End|AllocTRES|TRESUsageInTot\n"
+    ran = f"COMPLETED|{DAY}00:00:00|{DAY}02:00:00|cpu=8,gres/gpu=2"
+    for job, sums in enumerate(steps, 1):
+        text += f"{job}|{ran}|\n"
+        for step, busy in zip(("batch", "0"), sums, strict=True):
+            text += f"{job}.{step}|{ran}|cpu=01:00:00,gres/gpumem=30G,gres/gpuutil={busy},mem=1G\n"
+    records = read(tmp_path, text).records
+    assert records["gpu_percent"].to_list() == expected
+    assert set(records.select("gpus", "used_memory_bytes").rows()) == {(2, GIB)}
+
+
+def test_sizes():
+    sizes = ("12756K", "1.5 GiB", "8gb", "4Gn", "3", "3B", "3n", "1e3", "4 cores", "G", "", None)
+    expected = [12_756 * 1024, 1.5 * GIB, 8 * GIB, 4 * GIB, 3, 3, 3, None, None, None, None, None]
+    assert parsed_as(values.size, *sizes) == expected

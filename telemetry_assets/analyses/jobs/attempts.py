@@ -77,13 +77,22 @@ def _per_attempt(jobs: pl.DataFrame, rows: pl.DataFrame, value: pl.Expr) -> pl.E
     )
 
 
+def _label(name: str) -> pl.Expr:
+    """One of a span's labels. Cutting it out first is several times faster than decoding them all."""
+    return (
+        pl.col("labels")
+        .str.extract(rf'"{name}": ?("(?:[^"\\]|\\.)*")')
+        .str.json_decode(pl.String)
+        .alias(name)
+    )
+
+
 def _own_shares(experiment: Experiment, jobs: pl.DataFrame) -> pl.Series:
     """A scheduler's energy is that of whole nodes, so jobs that share one each get their part by CPUs."""
-    facts = pl.col("labels").str.json_decode(pl.Struct({"cluster": pl.String, "cpus": pl.String}))
     claims = (
         experiment.scan("spans")
         .filter(pl.col("kind") == "job", pl.col("seconds") > 0)
-        .select("trial", "host", "job", "start", "stop", facts.struct.unnest())
+        .select("trial", "host", "job", "start", "stop", _label("cluster"), _label("cpus"))
         .select(
             pl.col("start", "stop").to_physical(),
             attempt=pl.struct(ATTEMPT).hash(),

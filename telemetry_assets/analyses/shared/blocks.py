@@ -72,12 +72,18 @@ def rows(title: str, frame: pl.DataFrame, columns: Mapping[str, str], note: str 
     return Rows(title, list(columns.values()), [list(row) for row in shown.rows()], frame.height, note)
 
 
+def _is_filled(column: pl.Series) -> bool:
+    if column.dtype.is_numeric() or column.dtype.is_temporal():
+        return column.count() > 0
+    return column.cast(pl.String).replace(UNKNOWN, None).count() > 0
+
+
 def filled_rows(title: str, frame: pl.DataFrame, columns: Mapping[str, str], note: str = "") -> Rows:
     """Like `rows`, without those columns after the first that the data cannot fill."""
     filled = {
         name: header
         for index, (name, header) in enumerate(columns.items())
-        if not index or frame[name].cast(pl.String).replace(UNKNOWN, None).count()
+        if not index or _is_filled(frame[name])
     }
     return rows(title, frame, filled, note)
 

@@ -8,7 +8,9 @@ from itertools import product
 MAX_HOSTS = 200_000
 
 _ITEM = re.compile(r"(?:[^\s,;\[\]]|\[[^\[\]]*\])+")
-_RANGE = re.compile(r"\s*(\d{1,9})(?:-(\d{1,9}))?\s*")
+_BRACKET = re.compile(r"[\[\]]")
+_MAX_DIGITS = 9
+_RANGE = re.compile(rf"\s*(\d{{1,{_MAX_DIGITS}}})(?:-(\d{{1,{_MAX_DIGITS}}}))?\s*")
 
 
 def expand(hostlist: str) -> list[str] | None:
@@ -17,7 +19,7 @@ def expand(hostlist: str) -> list[str] | None:
         return None
     hosts: list[str] = []
     for item in _ITEM.findall(hostlist):
-        pieces = re.split(r"[\[\]]", item)
+        pieces = _BRACKET.split(item)
         choices = [_numbers(piece) if place % 2 else [piece] for place, piece in enumerate(pieces)]
         if not 0 < math.prod(map(len, choices)) <= MAX_HOSTS - len(hosts):
             return None
@@ -28,9 +30,13 @@ def expand(hostlist: str) -> list[str] | None:
 def _numbers(ranges: str) -> list[str]:
     numbers: list[str] = []
     for part in ranges.split(","):
+        if len(part) <= _MAX_DIGITS and part.isascii() and part.isdecimal() and len(numbers) < MAX_HOSTS:
+            numbers.append(part)
+            continue
         match = _RANGE.fullmatch(part)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else ()
         if not match or not 0 < len(span) <= MAX_HOSTS - len(numbers):
             return []
-        numbers += (str(number).zfill(len(match[1])) for number in span)
+        width = len(match[1])
+        numbers += [str(number).zfill(width) for number in span]
     return numbers

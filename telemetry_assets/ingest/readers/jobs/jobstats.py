@@ -1,6 +1,6 @@
 """The summary of a job's use that Jobstats leaves in Slurm's AdminComment."""
 
-import base64
+import binascii
 import zlib
 
 import msgspec
@@ -30,30 +30,36 @@ class _Summary(msgspec.Struct):
     gpus: bool | int = False
 
 
+_DECODER = msgspec.json.Decoder(_Summary)
+
+
 def _figures(comment: str) -> tuple[float | None, ...]:
     try:
-        packed = base64.b64decode(comment.removeprefix("JS1:"))
-        summary = msgspec.json.decode(zlib.decompressobj(_GZIP).decompress(packed, _MAX_BYTES), type=_Summary)
+        packed = binascii.a2b_base64(comment.removeprefix("JS1:"))
+        summary = _DECODER.decode(zlib.decompressobj(_GZIP).decompress(packed, _MAX_BYTES))
     except (ValueError, zlib.error, msgspec.DecodeError):
         return (None,) * len(_SCHEMA)
-    nodes = summary.nodes.values()
-    times = [(n.total_time, n.cpus * summary.total_time) for n in nodes if n.total_time is not None]
-    memory = [(n.used_memory, n.total_memory) for n in nodes if n.used_memory is not None]
-    cards = [use for node in nodes for use in node.gpu_utilization.values() if use is not None]
+    cpu_used = cpu_held = memory_used = memory_held = 0.0
+    idle_nodes: int | None = None
+    cards: list[float] = []
+    for node in summary.nodes.values():
+        if node.total_time is not None:
+            held = node.cpus * summary.total_time
+            cpu_used, cpu_held = cpu_used + node.total_time, cpu_held + held
+            idle_nodes = (idle_nodes or 0) + (node.total_time < IDLE_NODE_SHARE * held)
+        if node.used_memory is not None:
+            memory_used, memory_held = memory_used + node.used_memory, memory_held + node.total_memory
+        if node.gpu_utilization:
+            cards += [use for use in node.gpu_utilization.values() if use is not None]
     return (
-        _share(times),
-        _share(memory),
-        sum(total for _, total in memory) or None,
+        cpu_used / cpu_held if cpu_held > 0 else None,
+        memory_used / memory_held if memory_held > 0 else None,
+        memory_held or None,
         len(cards) or None if summary.gpus is True else int(summary.gpus),
         sum(cards) / len(cards) if cards else None,
         cards.count(0) if cards else None,
-        sum(used < IDLE_NODE_SHARE * held for used, held in times) if times else None,
+        idle_nodes,
     )
-
-
-def _share(pairs: list[tuple[float, float]]) -> float | None:
-    held = sum(held for _, held in pairs)
-    return sum(used for used, _ in pairs) / held if held > 0 else None
 
 
 def with_summaries(jobs: pl.DataFrame, comments: pl.Series) -> pl.DataFrame:
@@ -61,7 +67,7 @@ def with_summaries(jobs: pl.DataFrame, comments: pl.Series) -> pl.DataFrame:
     packed = comments.str.starts_with("JS1:H4").fill_null(False)
     if not packed.any():
         return jobs
-    figures = pl.DataFrame(map(_figures, comments.filter(packed)), _SCHEMA, orient="row")
+    figures = pl.DataFrame(map(_figures, comments.filter(packed).to_list()), _SCHEMA, orient="row")
     seen = figures.select(pl.all().gather(pl.select(pl.when(packed).then(packed.cum_sum() - 1)).to_series()))
     memory = pl.col("memory_bytes").fill_null(seen["memory"])
     used_memory = memory * seen["memory_share"]

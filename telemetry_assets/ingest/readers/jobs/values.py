@@ -1,6 +1,7 @@
 """How schedulers spell durations, sizes, states and resources."""
 
 from collections.abc import Callable
+from string import ascii_letters, digits
 
 import polars as pl
 
@@ -11,7 +12,7 @@ MIB = 2.0**20
 _DURATION = (
     r"^(?:(?<days>\d+)(?:-|\+| days?,? ))?(?:(?<hours>\d+):)??(?:(?<minutes>\d+):)?(?<seconds>[\d.]+)$"
 )
-_SIZE = r"^(?<number>[\d.]+) ?(?<prefix>[kKmMgGtTpP]?)i?[bB]?(?<per>[nc]?)$"
+_SIZE = r"^[\d.]+ ?[kKmMgGtTpP]?i?[bB]?[nc]?$"
 # Old Slurm databases mark a request per CPU by setting this bit of the megabytes.
 _PER_CPU_FLAG = 2.0**31
 # Slurm's "no value" is 2^64 - 2, which other tools round or cut to 2^63.
@@ -51,9 +52,13 @@ def _powers(base: float) -> dict[str, float]:
 
 def size(text: pl.Expr, bare: float = 1.0) -> pl.Expr:
     """Bytes from `12756K`, `4Gn` or `8gb`, in powers of 1,024. `bare` is the unit of a number without one."""
-    factor = pl.field("prefix").str.to_uppercase().replace_strict(_powers(1024.0), default=bare)
-    parts = text.str.extract_groups(_SIZE)
-    return parts.struct.with_fields(total=_number(pl.field("number")) * factor).struct.field("total")
+    # Every step has a size, and trimming is several times faster than a pattern's groups.
+    cell = pl.field("cell")
+    prefix = cell.str.strip_chars_start(f"{digits}. ").str.head(1).str.to_uppercase()
+    factor = prefix.replace_strict(_powers(1024.0), default=bare)
+    number = _number(cell.str.strip_chars_end(f"{ascii_letters} "))
+    total = pl.when(cell.str.contains(_SIZE)).then(number * factor)
+    return pl.struct(cell=text).struct.with_fields(total=total).struct.field("total")
 
 
 def requested_memory(text: pl.Expr, amount: pl.Expr, cpus: pl.Expr, nodes: pl.Expr) -> pl.Expr:
