@@ -48,7 +48,7 @@ window.checks = (() => {
       }
       section.open = false;
       link.click();
-      await until(() => section.open);
+      await pause();
       const top = target.getBoundingClientRect().top;
       const showing = panel ? all(".anchor", panel)[panel.dataset.drawn] : target;
       shown.push(top >= 0 && top < innerHeight && !target.closest("details:not([open])") ? showing.id : "out of view");

@@ -126,7 +126,7 @@ def test_tables_have_every_row_of_the_warehouse_and_state_their_units(demo):
         (table,) = (block for block in content if isinstance(block, blocks.Rows) and block.title == title)
         return pl.DataFrame(table.cells, table.header, orient="row", infer_schema_length=None)
 
-    pods = telemetry_assets.table("energy_pods", "simulated-fleet", home=demo.root).drop_nulls("pod")
+    pods = telemetry_assets.table("pod_energy", "simulated-fleet", home=demo.root).drop_nulls("pod")
     listed = shown("simulated-fleet", "energy", "Pods")
     assert listed.height == pods.height > 200
     assert listed["Energy (kWh)"].sum() == pytest.approx(pods["joules"].sum() / 3.6e6)

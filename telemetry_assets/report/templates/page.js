@@ -40,7 +40,7 @@ async function reveal() {
   for (let holder = target; holder; holder = holder.parentElement) if (holder.matches("details")) holder.open = true;
   const menu = panel?.querySelector("select");
   if (menu) menu.selectedIndex = [...panel.querySelectorAll(".anchor")].indexOf(target);
-  if (panel) draw(panel);
+  if (panel && panel.dataset.drawn !== String(menu?.selectedIndex ?? 0)) draw(panel);
   // Tables above the target have to take their room before the scroll.
   showOpenTables();
   target?.scrollIntoView();
@@ -48,8 +48,8 @@ async function reveal() {
 
 // The browser reports no change where the address stays the same.
 function follow(hash) {
-  if (hash === location.hash) reveal();
-  else location.hash = hash;
+  location.hash = hash;
+  reveal();
 }
 
 function markSection() {
