@@ -10,8 +10,8 @@ LIMITER = pl.Enum(tuple(LIMITERS))
 
 # A card that does not report its cap is at it from this power intensity.
 _CAPPED_FROM_PIF = 0.95
-# Shares of the busy time from which memory sets the pace. Memory activity reads higher than bandwidth in use.
-_DRAM_SHARE, _MEMORY_ACTIVITY_SHARE = 0.5, 0.6
+# Shares of the busy time from which memory sets the pace. On H100s DRAM activity is 0.78 of memory activity.
+_DRAM_SHARE, _MEMORY_ACTIVITY_SHARE = 0.5, 0.64
 _FULL_SM_PERCENT, _EMPTY_SM_PERCENT = 70, 30
 # Bytes per second, each way, that mark an exchange between GPUs. InfiniBand's are the whole host's.
 _EXCHANGE = {

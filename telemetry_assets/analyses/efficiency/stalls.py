@@ -169,8 +169,14 @@ def _stalls(cells: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
 
 def _jobs(holders: pl.DataFrame, keys: tuple[str, ...]) -> pl.DataFrame:
     """The holders that share `keys` with another GPU's, numbered by `job`, with the job's `step` in seconds."""
+    # Most jobs never have a GPU that differs enough from the others, which saves lining them up in time.
+    uneven = (pl.min("least") < BUSY_FROM_PERCENT) | (
+        pl.max("most_watts") >= _SLOW_POWER_RATIO * pl.min("least_watts")
+    )
     return (
-        holders.filter(pl.col("gpu").n_unique().over(keys) > 1)
+        holders.filter(
+            ((pl.col("gpu").n_unique() > 1) & uneven & (pl.max("most") >= _SPINNING_PERCENT)).over(keys)
+        )
         .with_columns(
             job=pl.col("holder").min().over(keys),
             step=pl.col("cadence").max().over(keys).round_sig_figs(2).clip(_MIN_STEP_SECONDS),
@@ -193,7 +199,14 @@ def with_stalls(readings: pl.DataFrame, cards: pl.DataFrame) -> tuple[pl.DataFra
     )
     holders = (
         usable.group_by("holder", maintain_order=True)
-        .agg(pl.first(*held), cadence=pl.median("seconds"), most=pl.max("utilization_percent"))
+        .agg(
+            pl.first(*held),
+            cadence=pl.median("seconds"),
+            most=pl.max("utilization_percent"),
+            least=pl.min("utilization_percent"),
+            most_watts=pl.max("power_watts"),
+            least_watts=pl.min("power_watts"),
+        )
         .filter(pl.col("most") >= _STOPPED_PERCENT)
         .join(cards.select("gpu", "trial", "cluster", "host"), on="gpu", maintain_order="left")
         .with_columns(stem=pl.col("pod").cast(pl.String).str.replace(_REPLICA_SUFFIX, ""))

@@ -142,8 +142,8 @@ def _power(readings: pl.DataFrame, steps: pl.Series) -> pl.DataFrame:
     return (
         readings.select("trial", "gpu", "power_watts", time=at, seconds=step / 1e6)
         .drop_nulls("power_watts")
-        .group_by("trial", "gpu", "time", maintain_order=True)
-        .agg(pl.mean("power_watts"), pl.first("seconds"))
+        .group_by(cell=pl.struct("gpu", "time").rle_id().set_sorted(), maintain_order=True)
+        .agg(pl.mean("power_watts"), pl.first("trial", "time", "seconds"))
         .group_by("trial", "time", maintain_order=True)
         .agg(pl.sum("power_watts"), pl.first("seconds"))
     )

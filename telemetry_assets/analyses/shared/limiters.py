@@ -17,7 +17,7 @@ LIMITERS = {
     ),
     "memory_bandwidth": Limiter(
         "memory bandwidth",
-        "Do more work per byte of GPU memory that is read: quantize weights and caches, fuse kernels, or raise a "
+        "Do more work per byte of GPU memory that is read: use smaller data types, fuse kernels, or raise a "
         "small batch size. Low power is normal for such work, as in token-by-token decoding.",
     ),
     "power_cap": Limiter(
@@ -39,7 +39,7 @@ LIMITERS = {
     "idle": Limiter("a lack of work", "Give the GPUs work, or release them."),
     "unknown": Limiter(
         "something that the data does not show",
-        "A trace of the job (`nsys`, `rocprof`) shows what the GPUs wait for.",
+        "Collect the fields that `gpu_summary.collect` names, or trace the job (`nsys`, `rocprof`).",
     ),
 }
 
