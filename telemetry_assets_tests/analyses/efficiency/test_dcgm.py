@@ -200,7 +200,7 @@ def test_a_node_is_drained_only_for_an_xid_that_is_not_the_applications(tmp_path
     assert ("Drain n1" in advice) == drained
 
 
-def test_one_more_forgotten_card_is_noise_and_many_more_are_not(tmp_path):
+def test_one_more_forgotten_card_is_inconclusive_and_many_more_are_worse(tmp_path):
     def measures(forgotten):
         export = Export(minutes=30)
         for card in range(24):
@@ -210,4 +210,4 @@ def test_one_more_forgotten_card_is_noise_and_many_more_are_not(tmp_path):
         return table.filter(name="allocated_idle_gpu_hours").to_dicts()
 
     usual = measures(2)
-    assert [compare(usual, measures(cards))[0].verdict for cards in (3, 14)] == ["noise", "worse"]
+    assert [compare(usual, measures(cards))[0].verdict for cards in (3, 14)] == ["inconclusive", "worse"]

@@ -394,7 +394,10 @@ def test_a_balanced_cluster_raises_nothing(tmp_path):
     export.queue("team", 0, gpus=0)
     export.quota("team", "h100", 16, 13)
     result = support.analyse(export.save(tmp_path), "fleet")
-    assert result.findings.is_empty()
+    # The three cards that never work are named, and the queue is not blamed for them.
+    assert result.findings.select("analysis", "code", "severity").rows() == [
+        ("efficiency", "idle_gpus", "info")
+    ]
     assert result.table("fleet_imbalance").select("cluster", "severity").unique().rows() == [
         ("unknown", "Healthy")
     ]
