@@ -1,6 +1,8 @@
 """The arithmetic on one series: counters into rates, copies into one, parts into their sum."""
 
-from collections.abc import Callable, Sequence
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
@@ -24,7 +26,6 @@ _PLAUSIBLE_WRAP = 2.0
 _IMPOSSIBLE_RESTART = 10.0
 _SLIP_SHARE = 0.9
 _CONFLICT_SHARE = 0.1
-_RULES: dict[str, Callable[..., Values]] = {"sum": np.nansum, "mean": np.nanmean, "max": np.nanmax}
 _NEARLY_AT_ONCE = 15 * SECOND
 
 
@@ -39,7 +40,7 @@ class Trace:
     def __len__(self) -> int:
         return len(self.time)
 
-    def where(self, keep: NDArray[np.bool_] | NDArray[np.intp]) -> "Trace":
+    def where(self, keep: NDArray[np.bool_] | NDArray[np.intp] | slice) -> "Trace":
         return Trace(
             self.time[keep], self.value[keep], None if self.interval is None else self.interval[keep]
         )
@@ -52,16 +53,17 @@ class Trace:
     def cadence(self) -> int | None:
         """The lower median, which one outlier cannot move even in a short series."""
         steps = np.diff(self.time) if self.interval is None else self.interval
-        if not len(steps):
-            return None
-        middle = (len(steps) - 1) // 2
-        median = int(np.partition(steps, middle)[middle])
-        return median if median <= _MAX_CADENCE else None
+        return median if len(steps) and (median := _lower_median(steps)) <= _MAX_CADENCE else None
 
     def staleness(self, setting: float | None) -> int:
         if setting:
             return round(setting * SECOND)
         return max(DEFAULT_STALENESS, round(STALE_CADENCES * (self.cadence or 0)))
+
+
+def _lower_median(steps: Times) -> int:
+    middle = (len(steps) - 1) // 2
+    return int(np.partition(steps, middle)[middle])
 
 
 def _usual_rate(counter: Trace) -> float | None:
@@ -115,8 +117,8 @@ def interval_rate(amounts: Trace, step: int | None = None) -> Trace:
 
 def _nearest(time: Times, to: Times) -> tuple[NDArray[np.intp], Times]:
     """For each of `to`, the index of the nearest time and the distance."""
-    right = np.searchsorted(time, to).clip(0, len(time) - 1)
-    left = (right - 1).clip(0)
+    right = np.minimum(time.searchsorted(to), len(time) - 1)
+    left = np.maximum(right - 1, 0)
     index = np.where(np.abs(time[left] - to) <= np.abs(time[right] - to), left, right)
     return index, np.abs(time[index] - to)
 
@@ -128,12 +130,12 @@ def _joined(traces: Sequence[Trace]) -> Trace:
     return Trace(time, value, np.concatenate(intervals) if intervals else None).where(np.argsort(time))
 
 
-def _filled(best: Trace, other: Trace) -> Trace:
-    """`best`, and `other` wherever `best` is silent."""
+def _filled(best: Trace, other: Trace, cadence: int | None) -> Trace:
+    """`best`, and `other` wherever `best` is silent. A gauge's `cadence` says how long a silence is."""
     if np.array_equal(best.time, other.time):
         return best
     if best.interval is None:
-        cadence = best.cadence or other.cadence
+        cadence = cadence or other.cadence
         reach = 0.75 * cadence if cadence else _TOGETHER
         return _joined([best, other.where(_nearest(best.time, other.time)[1] > reach)])
     limits = np.iinfo(np.int64)
@@ -148,6 +150,57 @@ def _filled(best: Trace, other: Trace) -> Trace:
         if len(piece) and not (at_edge and piece.time[-1] - piece.begin[0] < 0.9 * (other.cadence or 0)):
             pieces.append(piece)
     return _joined(pieces)
+
+
+class _Growing:
+    """A trace of which a stretch is read or replaced without a pass over the rest."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.time, self._value, self._interval = array("q"), array("d"), array("q")
+        self._is_rate = trace.interval is not None
+        # How many steps are below the median, and how many not above it, tells whether it still is the median.
+        self._median, self._ranks = 0, np.zeros(2, np.int64)
+        self.put(slice(0, 0), trace)
+
+    def __getitem__(self, stretch: slice) -> Trace:
+        interval = np.asarray(self._interval[stretch]) if self._is_rate else None
+        return Trace(np.asarray(self.time[stretch]), np.asarray(self._value[stretch]), interval)
+
+    def put(self, stretch: slice, trace: Trace) -> None:
+        """The stretch must keep its first and last time, except at an end of the whole."""
+        if trace.interval is None:
+            self._ranks += self._ranked(trace.time) - self._ranked(np.asarray(self.time[stretch]))
+        else:
+            self._interval[stretch] = array("q", trace.interval.astype(np.int64).tobytes())
+        self.time[stretch] = array("q", trace.time.astype(np.int64).tobytes())
+        self._value[stretch] = array("d", trace.value.astype(np.float64).tobytes())
+
+    def _ranked(self, time: Times) -> Times:
+        steps = time[1:] - time[:-1]
+        return np.array([np.count_nonzero(steps < self._median), np.count_nonzero(steps <= self._median)])
+
+    def gauge_cadence(self) -> int | None:
+        if self._is_rate or len(self.time) < 2:
+            return None
+        if not self._ranks[0] <= (len(self.time) - 2) // 2 < self._ranks[1]:
+            time = np.array(self.time)
+            self._median = _lower_median(np.diff(time))
+            self._ranks = self._ranked(time)
+        return self._median if self._median <= _MAX_CADENCE else None
+
+
+def _filled_in_turn(traces: Sequence[Trace]) -> Trace:
+    """The first trace, and each of the others wherever all before it are silent."""
+    if len(traces) == 1:
+        return traces[0]
+    whole = _Growing(traces[0])
+    for other in filter(len, traces[1:]):
+        before = bisect_left(whole.time, int(other.begin[0])) - 1
+        around = slice(max(before, 0), bisect_right(whole.time, int(other.time[-1])) + 1)
+        best = whole[around]
+        if len(filled := _filled(best, other, whole.gauge_cadence())) > len(best):
+            whole.put(around, filled)
+    return whole[:]
 
 
 def interleave(pieces: Sequence[Trace]) -> Trace:
@@ -166,10 +219,10 @@ def choose(copies: Sequence[Trace]) -> Trace:
     rates = [copy for copy in copies if copy.interval is not None]
     gauges = [copy for copy in copies if copy.interval is None]
     first, second = (rates, gauges) if copies[0].interval is not None else (gauges, rates)
-    best = reduce(_filled, first)
+    best = _filled_in_turn(first)
     if not second:
         return best
-    other = reduce(_filled, second)
+    other = _filled_in_turn(second)
     covered = [len(trace) * (trace.cadence or 0) for trace in (best, other)]
     return other if covered[0] < 0.5 * covered[1] else best
 
@@ -185,40 +238,48 @@ def disagree(best: Trace, other: Trace) -> bool:
     return bool(abs(ours.mean() - theirs.mean()) > noise + _CONFLICT_SHARE * np.abs([ours, theirs]).mean())
 
 
-def _on(timeline: Trace, part: Trace) -> tuple[Values, NDArray[np.bool_]]:
-    """A part's values at another trace's times, and where it is alive but silent. NaN where it has none."""
+def _on(timeline: Trace, part: Trace) -> tuple[slice, Values, NDArray[np.bool_]]:
+    """The stretch of a timeline around a part's life, its values there or NaN, and where it is alive but silent."""
     if part.interval is None or timeline.interval is None:
         cadence = (
             min(filter(None, (part.cadence, timeline.cadence)), default=_TOGETHER)
             if len(part) < 3
             else (part.cadence or _TOGETHER)
         )
-        index, distance = _nearest(part.time, timeline.time)
-        inside = (timeline.time >= part.time[0]) & (timeline.time <= part.time[-1])
+        around = slice(*timeline.time.searchsorted([part.time[0] - cadence, part.time[-1] + cadence]))
+        time = timeline.time[around]
+        index, distance = _nearest(part.time, time)
+        inside = (time >= part.time[0]) & (time <= part.time[-1])
         heard = distance <= np.where(inside, GAP_CADENCES, 0.5) * cadence
-        return np.where(heard, part.value[index], np.nan), inside & ~heard
-    origin = timeline.time[0]
-    knots = np.column_stack([part.begin, part.time]).ravel() - origin
+        return around, np.where(heard, part.value[index], np.nan), inside & ~heard
+    origin = part.time[0] - part.interval[0]
+    first, last = timeline.time.searchsorted([origin, part.time[-1]])
+    around = slice(first, last + 1)
+    time, interval = timeline.time[around] - origin, timeline.interval[around]
+    begin, knots = time - interval, (part.time - origin).repeat(2)
+    knots[::2] -= part.interval
 
     def within(amount: Values) -> Values:
-        total = np.cumsum(amount)
-        running = np.column_stack([np.append(0, total[:-1]), total]).ravel()
-        return np.interp(timeline.time - origin, knots, running) - np.interp(
-            timeline.begin - origin, knots, running
-        )
+        running = np.zeros(len(knots))
+        running[1:] = amount.cumsum().repeat(2)[:-1]
+        return np.interp(time, knots, running) - np.interp(begin, knots, running)
 
     heard_for = within(part.interval.astype(float))
-    alive_for = np.minimum(timeline.time, part.time[-1]) - np.maximum(timeline.begin, part.begin[0])
-    value = np.where(heard_for > 0.5, within(part.value * part.interval) / timeline.interval, np.nan)
+    alive_for = np.minimum(time, knots[-1]) - np.maximum(begin, 0)
+    value = np.where(heard_for > 0.5, within(part.value * part.interval) / interval, np.nan)
     # At the window's ends a part that is scraped out of phase covers only some of the interval.
-    for end in {0, len(value) - 1}:
-        value[end] *= timeline.interval[end] / max(heard_for[end], 1)
-    return value, heard_for < 0.5 * alive_for
+    for end in {-first, len(timeline) - 1 - first}:
+        if 0 <= end < len(value):
+            value[end] *= interval[end] / max(heard_for[end], 1)
+    return around, value, heard_for < 0.5 * alive_for
 
 
 def values_at(timeline: Trace, other: Trace) -> Values:
     """Another trace's values at a trace's times, and NaN where it has none."""
-    return _on(timeline, other)[0]
+    values = np.full(len(timeline), np.nan)
+    around, own, _ = _on(timeline, other)
+    values[around] = own
+    return values
 
 
 def lives(trace: Trace) -> list[Trace]:
@@ -233,13 +294,19 @@ def combine(parts: Sequence[Trace], adds: str) -> Trace:
     if len(parts) == 1:
         return parts[0]
     longest = sorted(parts, key=len, reverse=True)
-    if all(np.array_equal(part.time, parts[0].time) for part in parts):
-        timeline, values = parts[0], np.array([part.value for part in parts])
-    else:
-        timeline = reduce(
-            _filled, [part for part in longest if (part.interval is None) == (longest[0].interval is None)]
-        )
-        values, silent = map(np.array, zip(*(_on(timeline, part) for part in parts), strict=True))
-        known = ~silent.any(axis=0) & ~np.isnan(values).all(axis=0)
-        timeline, values = timeline.where(known), values[:, known]
-    return replace(timeline, value=_RULES[adds](values, axis=0))
+    alike = [part for part in longest if (part.interval is None) == (longest[0].interval is None)]
+    aligned = all(np.array_equal(part.time, parts[0].time) for part in parts)
+    timeline = parts[0] if aligned else _filled_in_turn(alike)
+    rule, nothing = {"sum": (np.add, 0.0), "mean": (np.add, 0.0), "max": (np.maximum, -np.inf)}[adds]
+    whole = np.full(len(timeline), nothing)
+    heard, silent = np.zeros(len(timeline), np.int64), np.zeros(len(timeline), bool)
+    for part in parts:
+        around, value, quiet = (slice(None), part.value, False) if aligned else _on(timeline, part)
+        present = ~np.isnan(value)
+        rule(whole[around], value, out=whole[around], where=present)
+        heard[around] += present
+        silent[around] |= quiet
+    if adds != "sum":
+        whole = np.where(heard, whole / np.maximum(heard, 1) if adds == "mean" else whole, np.nan)
+    combined = replace(timeline, value=whole)
+    return combined if aligned else combined.where(~silent & (heard > 0))
