@@ -47,6 +47,7 @@ def time_scrapes(scrapes: Sequence[Scrape], snapshots: Mapping[str, int], known:
     beside = defaultdict(list)
     for file, time in snapshots.items():
         beside[file.rpartition("/")[0]].append(time)
+    usual = {folder: statistics.median_low(times) for folder, times in beside.items()}
     repeated, copied = set(), set()
     for log in _logs(scrapes):
         repeated |= {scrape.file for scrape in log}
@@ -56,8 +57,8 @@ def time_scrapes(scrapes: Sequence[Scrape], snapshots: Mapping[str, int], known:
             copied |= {scrape.file for scrape in fresh}
     times, kept = {}, dict(known)
     for scrape in scrapes:
-        if scrape.file not in repeated and (others := beside[scrape.file.rpartition("/")[0]]):
-            times[scrape.file] = statistics.median_low(others)
+        if scrape.file not in repeated and (folder := scrape.file.rpartition("/")[0]) in usual:
+            times[scrape.file] = usual[folder]
         elif scrape.file not in copied:
             times[scrape.file] = kept.setdefault(scrape.key, scrape.modified)
     uncertain = sorted(repeated - copied)
