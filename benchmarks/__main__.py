@@ -19,6 +19,7 @@ NAMES = (
     "startup",
     "fleet",
     "jobs",
+    "growth",
     "sensor",
     "record",
     "phases",
