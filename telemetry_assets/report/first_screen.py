@@ -14,6 +14,7 @@ SUPPORTING = ("incidents", "drivers", "regimes", "features", "clusters", "profil
 PICTURES = {
     "render": "time-budget",
     "jobs": "users",
+    "pods": "sweep-0",
     "efficiency": "classes",
     "energy": "consumers",
     "regimes": "shares",
