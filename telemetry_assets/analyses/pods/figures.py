@@ -218,6 +218,8 @@ def spread_chart(workload: Workload, place: int) -> Iterator[Chart]:
     if not parts or (pods := pl.concat(parts).drop_nans()).is_empty():
         return
     trial, pod, excess = pods.row(int(np.abs(pods["excess"].to_numpy()).argmax()))
+    if abs(excess) < 1:  # Within a percent, the pods do not differ.
+        return
     axis = f"{CATALOGUE[metric].label} against the trial's mean (%)"
     yield Chart(
         names.chart_id("spread", place),
