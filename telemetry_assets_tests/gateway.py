@@ -21,12 +21,13 @@ class Request(NamedTuple):
 
     def forwarded(self, upstream):
         """The real server's answer, as a status and decoded JSON."""
-        reply = requests.post(upstream + self.path, data=self.parameters, timeout=60)
+        sent = {"params" if self.method == "GET" else "data": self.parameters}
+        reply = requests.request(self.method, upstream + self.path, timeout=60, **sent)
         return reply.status_code, reply.json()
 
 
 @contextmanager
-def gateway(answer):
+def gateway(answer, tls=None):
     """Yield the address and the requests so far. `answer(request)` gives a status, a body and maybe headers."""
     seen = []
 
@@ -50,8 +51,10 @@ def gateway(answer):
             pass
 
     with ThreadingHTTPServer((LOOPBACK, 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield f"http://{LOOPBACK}:{server.server_port}", seen
+            yield f"{'https' if tls else 'http'}://{LOOPBACK}:{server.server_port}", seen
         finally:
             server.shutdown()

@@ -107,6 +107,30 @@ def prometheus(text, *flags):
 
 
 @contextmanager
+def victoriametrics(text, *flags):
+    """Yield the address of a VictoriaMetrics that holds the samples of an OpenMetrics text."""
+    server, address = require("victoria-metrics", "victoria-metrics"), f"{LOOPBACK}:{free_port()}"
+    url = f"http://{address}"
+    with tempfile.TemporaryDirectory(prefix="victoriametrics-") as folder:
+        command = [
+            server,
+            f"-storageDataPath={folder}/data",
+            "-retentionPeriod=100y",
+            f"-httpListenAddr={address}",
+        ]
+        with running([*command, *flags], Path(folder, "log"), lambda: _answers(f"{url}/health")):
+            requests.post(f"{url}/api/v1/import/prometheus", text.encode(), timeout=60).raise_for_status()
+            # An import is parsed in the background, and becomes visible once it is flushed.
+            deadline = time.monotonic() + START_SECONDS
+            added = f"vm_rows_added_to_storage_total {len(text.splitlines()) - 1}\n"
+            while added not in requests.get(f"{url}/metrics", timeout=60).text:
+                assert time.monotonic() < deadline, "VictoriaMetrics did not take every sample."
+                time.sleep(0.2)
+            requests.get(f"{url}/internal/force_flush", timeout=60).raise_for_status()
+            yield url
+
+
+@contextmanager
 def redis(*flags):
     """Yield the address of an empty Redis."""
     server, client = require("redis-server", "redis-server"), require("redis-cli", "redis-server")

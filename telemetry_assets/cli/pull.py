@@ -161,7 +161,7 @@ def main(
     retries: Annotated[
         _Text, Option(metavar="N", help="Retries after a 429, 5xx or broken reply (default: 5).")
     ] = None,
-    timeout: Annotated[_Text, Option(help="How long to wait for one reply (default: 130s).")] = None,
+    timeout: Annotated[_Text, Option(help="How long one whole reply may take (default: 130s).")] = None,
     backfill: Annotated[
         bool, Option("--backfill", help="Fetch each missing or incomplete window as an experiment.")
     ] = False,
@@ -182,7 +182,8 @@ def main(
     """Fetch a window from Prometheus and run it. --preset, --query, --host and --set may repeat.
 
     Credentials come from the environment: TELEMETRY_PROMETHEUS_TOKEN, or TELEMETRY_PROMETHEUS_USERNAME and
-    TELEMETRY_PROMETHEUS_PASSWORD. A server with tenants also needs TELEMETRY_PROMETHEUS_TENANT.
+    TELEMETRY_PROMETHEUS_PASSWORD. A server with tenants also needs TELEMETRY_PROMETHEUS_TENANT. For
+    renewed tokens, client certificates and Amazon, see docs/prometheus.md.
     """
     given: dict[str, Any] = {"url": url, "step": step, "timezone": timezone, "retries": retries}
     given |= {"timeout": timeout, "window": window, "name": name if backfill else None}

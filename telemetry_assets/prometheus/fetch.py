@@ -9,8 +9,16 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from telemetry_assets.errors import TelemetryError
-from telemetry_assets.prometheus.client import Client, Matrix, Reply, Series, TooLargeError
+from telemetry_assets.prometheus.client import (
+    Client,
+    Matrix,
+    Reply,
+    Series,
+    TooLargeError,
+    TooManySeriesError,
+)
 from telemetry_assets.prometheus.promql import Selector
+from telemetry_assets.prometheus.splitting import Share, halves
 
 SECOND, MINUTE, DAY = 1000, 60_000, 86_400_000
 # Prometheus refuses more than 11,000 steps in one query.
@@ -20,6 +28,8 @@ SAMPLES_PER_REPLY = 1_000_000
 # The first request is small, since nothing yet says how many series there are.
 FIRST_SPAN = 15 * MINUTE
 MAX_GROWTH = 16
+# Below this, fewer series per request cost less than a shorter range, which repeats every label.
+MIN_WIDE_SPAN = 2 * MINUTE
 # Longer than any scrape interval in use.
 LEAD_IN = 15 * MINUTE
 
@@ -33,15 +43,35 @@ class Piece(NamedTuple):
         return sum(len(series.values) for series in self.series)
 
 
+class _StuckError(TelemetryError):
+    """No shorter range will pass. Everything up to `after` has been fetched."""
+
+    def __init__(self, cause: TooLargeError, after: int) -> None:
+        super().__init__(
+            f"{cause}, even for the shortest range. Ask for fewer series: name hosts, or narrow the query."
+        )
+        self.after = after
+
+
 def stored_samples(client: Client, selector: Selector, after: int, until: int) -> Iterator[Piece]:
     """The samples as scraped. A range query would resample them, and repeat a dead target's last value."""
+    return _in_shares(client, Share(selector, {}), after, until)
 
+
+def _in_shares(client: Client, share: Share, after: int, until: int) -> Iterator[Piece]:
     def ask(low: int, high: int) -> Reply[Matrix]:
         # A second more than is needed, in case the server leaves out the left edge or rounds it.
-        query = f"{selector}[{(high - low) // SECOND + 2}s]"
+        query = f"{share.selector}[{(high - low) // SECOND + 2}s]"
         return client.ask("query", {"query": query, "time": _seconds(high), "nocache": "1"}, Reply[Matrix])
 
-    return _pieces(ask, after, until, unit=SECOND, longest=DAY)
+    try:
+        yield from _pieces(ask, after, until, unit=SECOND, longest=DAY, divisible=True)
+    except _StuckError as stuck:
+        parts = halves(client, share, stuck.after, until)
+        for part in parts:
+            yield from _in_shares(client, part, stuck.after, until)
+        if not parts:
+            yield from _pieces(ask, stuck.after, until, unit=SECOND, longest=DAY)
 
 
 def evaluated(client: Client, query: str, start: int, end: int, step: int) -> Iterator[Piece]:
@@ -77,25 +107,39 @@ def with_lead_in(client: Client, selector: Selector, start: int, end: int) -> It
 
 
 def _pieces(
-    ask: Callable[[int, int], Reply[Matrix]], after: int, until: int, *, unit: int, longest: int
+    ask: Callable[[int, int], Reply[Matrix]],
+    after: int,
+    until: int,
+    *,
+    unit: int,
+    longest: int,
+    divisible: bool = False,
 ) -> Iterator[Piece]:
-    """Walk from `after` to `until` in whole units, sizing each request by the reply before it."""
-    span = min(FIRST_SPAN, longest)
+    """Walk from `after` to `until` in whole units, sizing each request by the reply before it.
+
+    A failure halves the ceiling on a request's span, and `patience` successes double it. The patience doubles
+    whenever a raised ceiling fails, so a passing fault is soon forgotten and a fixed limit is seldom hit.
+    """
+    span, ceiling = min(FIRST_SPAN, longest), longest
+    successes, patience, raised = 0, 1, False
     while after < until:
         high = min(after + max(1, span // unit) * unit, until)
         try:
             reply = ask(after, high)
         except TooLargeError as error:
-            if high - after <= unit:
-                raise TelemetryError(
-                    f"{error}, even for the shortest range. Ask for fewer series: name hosts, or narrow the query."
-                ) from None
-            span = longest = (high - after) // 2
+            too_wide = isinstance(error, TooManySeriesError) or high - after <= MIN_WIDE_SPAN
+            if high - after <= unit or (divisible and too_wide):
+                raise _StuckError(error, after) from None
+            span = ceiling = max(unit, (high - after) // 2)
+            successes, patience, raised = 0, patience * (2 if raised else 1), False
             continue
         piece = Piece(_within(reply.data.result or [], after, high), reply.warnings or [])
         yield piece
+        successes, patience = successes + 1, 1 if raised else patience
+        if raised := ceiling < longest and successes >= patience:
+            successes, ceiling = 0, min(longest, 2 * ceiling)
         growth = min(MAX_GROWTH, SAMPLES_PER_REPLY / max(1, piece.samples))
-        after, span = high, min(longest, int((high - after) * growth))
+        after, span = high, min(ceiling, int((high - after) * growth))
 
 
 def _within(result: list[Series], after: int, until: int) -> list[Series]:

@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -20,9 +21,10 @@ from telemetry_assets.errors import TelemetryError, UsageError
 from telemetry_assets.ingest.readers.receipt import Receipt, read_receipt
 from telemetry_assets.prometheus.client import Client, Matrix, RefusedError, Reply, Series
 from telemetry_assets.prometheus.credentials import redacted_labels
+from telemetry_assets.prometheus.estimate import announce
 from telemetry_assets.prometheus.fetch import Piece
 from telemetry_assets.prometheus.protection import difference, request_digests, samples_lost
-from telemetry_assets.prometheus.queries import Query, pieces, queries, series_host
+from telemetry_assets.prometheus.queries import Query, pieces, planned, series_host
 from telemetry_assets.prometheus.windows import Window, recent_windows
 from telemetry_assets.schemas.tables import RAW_SCRAPES
 from telemetry_assets.settings.pull import PullSettings
@@ -120,7 +122,7 @@ def pull(
                 return before
             if before and (lost := samples_lost(target, UPath(download))):
                 say(
-                    f"warning: the server no longer has {lost:,} of the {count(before.samples, 'sample')} in "
+                    f"warning: this pull lacks {lost:,} of the {count(before.samples, 'sample')} in "
                     f"{window.name}, so the earlier pull stays. --replace discards it."
                 )
                 return before
@@ -142,16 +144,18 @@ def _is_taken(home: Home, name: str) -> bool:
 
 
 def _download(path: Path, settings: PullSettings, window: Window, say: Tell, progress: Tell) -> Receipt:
-    asked = queries(settings)
     with (
         closing(Client(settings, say)) as client,
         zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as replies,
     ):
+        asked, unlisted = planned(client, settings, window)
+        announce(client, asked, window, say)
         results = []
         for query in asked:
-            results.append(
-                _store_query(replies, query, pieces(client, query, window, settings.step), progress)
-            )
+            # A partial list of names may have cost any preset some of its series.
+            doubts = [] if query.name in settings.queries else [Piece([], unlisted)]
+            answers = chain(doubts, pieces(client, query, window, settings.step))
+            results.append(_store_query(replies, query, answers, progress))
             _describe(query, results[-1], say)
         samples, complete = (
             sum(result.samples for result in results),

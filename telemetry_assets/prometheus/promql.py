@@ -4,15 +4,18 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from telemetry_assets.catalogue.identity import ROLES, without_port
 from telemetry_assets.catalogue.metric import folded
 
 _STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`"""
 _SELECTOR = re.compile(rf"""\s*([a-zA-Z_:][\w:]*)?\s*(?:\{{((?:{_STRING}|[^{{}}"'`#])*)\}})?\s*""", re.ASCII)
-_PLAIN_LABEL = re.compile(r"[a-zA-Z_]\w*", re.ASCII)
+PLAIN_LABEL = re.compile(r"[a-zA-Z_]\w*", re.ASCII)
 # A set of characters as a shell writes it, or one character that means something in a regular expression.
 _SPECIAL = re.compile(r"\[!?+\]?+[^\]]*\]|[\\.+*?()|\[\]{}^$]")
+# A host label may hold a NUMA node or an exporter's pod. A later label then names the host.
+_NOT_A_HOST = r"\d+|.*(exporter|kepler|scaphandre|kube-state-metrics|dcgm).*"
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,15 @@ def matches(label: str, pattern: str) -> str:
     return f"{label}=~{quoted(pattern)}"
 
 
+def differs(label: str, pattern: str) -> str:
+    return f"{label}!~{quoted(pattern)}"
+
+
+def named(name: str) -> Selector:
+    plain = PLAIN_LABEL.fullmatch(name.replace(":", "_"))
+    return Selector(name) if plain else Selector(matchers=(f"__name__={quoted(name)}",))
+
+
 def _host_pattern(hosts: Sequence[str]) -> str:
     """Matches each host, however an address wraps it: `node1`, `node1:9100`, `https://[::1]:443/`."""
 
@@ -63,9 +75,14 @@ def on_hosts(selector: Selector, hosts: Sequence[str], labels: Sequence[str]) ->
     host labels in use gets a selector, which rules out the better ones.
     """
     ranks = ROLES["host"]
-    in_use = [label for label in labels if folded(label) in ranks and _PLAIN_LABEL.fullmatch(label)]
+    in_use = sorted(
+        (label for label in labels if folded(label) in ranks), key=lambda label: ranks.index(folded(label))
+    )
     selectors = []
-    for label in sorted(in_use, key=lambda label: ranks.index(folded(label))):
-        selectors.append(selector.where(f'{label}!=""', matches(label, _host_pattern(hosts))))
+    # Servers differ on how to write a label such as `host.name`, so from there on the reply is filtered alone.
+    for label in takewhile(PLAIN_LABEL.fullmatch, in_use):
+        selectors.append(
+            selector.where(f'{label}!=""', matches(label, f"{_host_pattern(hosts)}|{_NOT_A_HOST}"))
+        )
         selector = selector.where(f'{label}=""')
     return [*selectors, selector]

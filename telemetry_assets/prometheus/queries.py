@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from telemetry_assets.catalogue.identity import host_of, host_wanted
 from telemetry_assets.catalogue.metric import folded
-from telemetry_assets.prometheus import fetch, promql
-from telemetry_assets.prometheus.client import Client, RefusedError, Reply, Series, TooLargeError
+from telemetry_assets.prometheus import fetch, presets, promql
+from telemetry_assets.prometheus.client import Client, Series
 from telemetry_assets.prometheus.fetch import Piece
 from telemetry_assets.prometheus.presets import CLUSTER_WIDE, PRESETS
 from telemetry_assets.prometheus.promql import Selector
+from telemetry_assets.prometheus.splitting import listed
 from telemetry_assets.prometheus.windows import Window
-from telemetry_assets.settings.pull import Preset, PullSettings
+from telemetry_assets.settings.pull import PullSettings
 
 
 class Query(NamedTuple):
@@ -24,9 +25,10 @@ class Query(NamedTuple):
     expected: bool = True
 
 
-def queries(settings: PullSettings, known: Mapping[Preset, tuple[Selector, ...]] = PRESETS) -> list[Query]:
+def queries(settings: PullSettings, known: Mapping[str, tuple[Selector, ...]]) -> list[Query]:
+    """What the settings ask for, given each preset's selectors."""
     chosen = bool(settings.presets or settings.queries)
-    presets = [
+    ready_made = [
         Query(name, selectors, () if name in CLUSTER_WIDE else settings.hosts, expected=chosen)
         for name, selectors in known.items()
         if name in settings.presets or not chosen
@@ -35,39 +37,51 @@ def queries(settings: PullSettings, known: Mapping[Preset, tuple[Selector, ...]]
         Query(name, (promql.as_selector(text) or text,), settings.hosts)
         for name, text in settings.queries.items()
     ]
-    return presets + own
+    return ready_made + own
+
+
+def planned(client: Client, settings: PullSettings, window: Window) -> tuple[list[Query], list[str]]:
+    """The queries as this server is asked them, and the reasons why its list of names may be partial."""
+    start, end = _milliseconds(window.start), _milliseconds(window.end)
+    names, warnings = frozenset[str](), []
+    if settings.presets or not settings.queries:
+        if reply := listed(client, "label/__name__/values", None, start, end):
+            names, warnings = frozenset(reply.data or ()), reply.warnings or []
+        else:
+            names = presets.KNOWN_NAMES
+            client.mention(
+                "The server does not list its metrics, so the presets try each name in the catalogue."
+            )
+
+    def narrowed(part: Selector | str, hosts: Sequence[str]) -> Sequence[Selector | str]:
+        if isinstance(part, str) or not hosts:
+            return [part]
+        # The labels only let the server narrow a query, so it is safe to have none. To have some is not.
+        labels = listed(client, "labels", part, start, end)
+        return promql.on_hosts(part, hosts, labels.data or () if labels and not labels.warnings else ())
+
+    return [
+        query._replace(parts=tuple(each for part in query.parts for each in narrowed(part, query.hosts)))
+        for query in queries(settings, {name: presets.selectors(name, names) for name in PRESETS})
+    ], warnings
 
 
 def pieces(client: Client, query: Query, window: Window, step_seconds: float) -> Iterator[Piece]:
     for part in query.parts:
-        for piece in _fetched(client, part, query.hosts, window, round(step_seconds * fetch.SECOND)):
+        for piece in _fetched(client, part, window, round(step_seconds * fetch.SECOND)):
             yield Piece(
                 [series for series in piece.series if host_wanted(series_host(series), query.hosts)],
                 piece.warnings,
             )
 
 
-def _fetched(
-    client: Client, part: Selector | str, hosts: Sequence[str], window: Window, step: int
-) -> Iterator[Piece]:
+def _fetched(client: Client, part: Selector | str, window: Window, step: int) -> Iterator[Piece]:
     start, end = _milliseconds(window.start), _milliseconds(window.end)
     if isinstance(part, str):
-        yield from fetch.evaluated(client, part, start, end, step)
-        return
-    for selector in promql.on_hosts(part, hosts, _labels(client, part, window)) if hosts else [part]:
-        if window.tiles:
-            yield from fetch.with_lead_in(client, selector, start, end)
-        else:
-            yield from fetch.stored_samples(client, selector, start - 1, end)
-
-
-def _labels(client: Client, selector: Selector, window: Window) -> list[str]:
-    """The label names in use. They only let the server narrow a query, so an empty list is safe."""
-    times = {"start": str(window.start.timestamp()), "end": str(window.end.timestamp())}
-    try:
-        return client.ask("labels", {"match[]": str(selector), **times}, Reply[list[str]]).data
-    except (RefusedError, TooLargeError):
-        return []
+        return fetch.evaluated(client, part, start, end, step)
+    if window.tiles:
+        return fetch.with_lead_in(client, part, start, end)
+    return fetch.stored_samples(client, part, start - 1, end)
 
 
 def series_host(series: Series) -> str:

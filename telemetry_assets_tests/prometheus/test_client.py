@@ -1,13 +1,16 @@
 """Servers that fail, and secrets that must stay secret."""
 
 import base64
+import socket
+import threading
 import zipfile
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from telemetry_assets.errors import TelemetryError, UsageError
-from telemetry_assets.prometheus import client, credentials, landing
+from telemetry_assets.prometheus import client, credentials, fetch, landing
+from telemetry_assets.prometheus.promql import Selector
 from telemetry_assets.prometheus.windows import Window
 from telemetry_assets.settings.loading import validated
 from telemetry_assets.settings.pull import PullSettings
@@ -66,6 +69,66 @@ def test_a_query_that_times_out_is_split(home, waits):
     receipt, seen = pull(home, lambda request: (200, GOOD) if request.number else slow)
     assert (receipt.samples, waits) == (2, [])
     assert [request.parameters["query"] for request in seen[:2]] == ["node_load1[122s]", "node_load1[62s]"]
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        (504, "<html>Gateway Time-out</html>"),
+        (422, {"error": "the query hit the max number of chunks limit (limit: 2000000 chunks)"}),
+        (422, {"error": "the query hit the aggregated data size limit (limit: 1000 bytes)"}),
+        (400, {"error": "the query time range exceeds the limit (query length: 15m, limit: 1m)"}),
+    ],
+)
+def test_the_range_shrinks_on_a_failure_and_grows_back(failure):
+    failures = iter([failure] * 5)
+
+    def answer(request):
+        return next(failures, (200, GOOD)) if "query" in request.path else (404, "no")
+
+    with gateway(answer) as (url, seen):
+        asking = client.Client(PullSettings(url=url), print)
+        list(fetch.stored_samples(asking, Selector("up"), 0, fetch.DAY))
+    spans = [int(r.parameters["query"][3:-2]) for r in seen if "query" in r.path]
+    assert spans[0] > spans[1] > spans[2]
+    assert len(spans) < 25
+
+
+def test_timeouts_that_never_pass_end_the_pull(home, waits):
+    with pytest.raises(TelemetryError, match=r"504.*Gave up after 3 tries"):
+        pull(home, lambda request: (504 if "query" in request.path else 404, ""), retries=2)
+    assert waits == [0.5, 1]
+
+
+def test_the_timeout_bounds_a_reply_that_trickles(home):
+    ended = threading.Event()
+
+    def trickle():
+        with listener.accept()[0] as connection:
+            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 999999\r\n\r\n")
+            while not ended.wait(0.02):
+                connection.sendall(b" ")
+
+    with socket.create_server((servers.LOOPBACK, 0)) as listener:
+        threading.Thread(target=trickle, daemon=True).start()
+        settings = PullSettings(url=f"{servers.LOOPBACK}:{listener.getsockname()[1]}", timeout=0.3, retries=0)
+        try:
+            with pytest.raises(TelemetryError, match="did not send its whole reply"):
+                landing.pull(home, settings, WINDOW, print)
+        finally:
+            ended.set()
+
+
+def test_native_histograms_and_remarks_on_a_query_are_reported(home):
+    native = {
+        "metric": {"__name__": "wait_seconds"},
+        "histograms": [[1_700_000_000, {"count": "1", "sum": "2"}]],
+    }
+    data = {"resultType": "matrix", "result": [SERIES, native]}
+    said = []
+    pull(home, lambda _: (200, GOOD | {"data": data, "warnings": ["PromQL warning: a mix of types"]}), said)
+    assert said[0] == "warning: the server says: PromQL warning: a mix of types"
+    assert said[1].startswith("warning: wait_seconds is a native histogram, and is left out.")
 
 
 @pytest.mark.parametrize(
@@ -174,7 +237,7 @@ def test_secrets_are_sent_and_never_repeated(home, monkeypatch, tmp_path, enviro
 def test_a_token_that_http_cannot_carry_is_refused_unquoted(monkeypatch):
     monkeypatch.setenv(credentials.TOKEN, "s3cret\nmore")
     with pytest.raises(UsageError, match="line break") as refused:
-        credentials.from_environment()
+        credentials.Credentials()
     assert "s3cret" not in str(refused.value)
 
 

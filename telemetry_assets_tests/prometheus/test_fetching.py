@@ -78,7 +78,7 @@ def test_a_limit_that_no_range_fits_is_named(home):
         scraped.prometheus("--query.max-samples=1") as url,
         pytest.raises(TelemetryError, match=r"too many samples.*fewer series"),
     ):
-        pull(home, url, presets="nodes")
+        pull(home, url, queries={"q": "sum(node_load1)"})
 
 
 def test_requests_shrink_when_a_reply_would_not_fit_in_memory(home, url, monkeypatch):
@@ -89,6 +89,8 @@ def test_requests_shrink_when_a_reply_would_not_fit_in_memory(home, url, monkeyp
 def test_a_server_whose_ranges_are_open_on_the_left_gives_the_same_samples(home, url):
     def version_3(request):
         status, body = request.forwarded(url)
+        if "nocache" not in request.parameters:
+            return status, body
         left = float(request.parameters["time"]) - int(request.parameters["query"].rpartition("[")[2][:-2])
         for series in body["data"]["result"]:
             series["values"] = [sample for sample in series["values"] if sample[0] > left]
@@ -178,7 +180,7 @@ def test_hosts_match_whole_and_stay_text(home, url, hosts, expected):
 
     def forward(request):
         status, body = request.forwarded(url)
-        if request.path.endswith("/query"):
+        if "nocache" in request.parameters:
             sent.update(host(series["metric"]) for series in body["data"]["result"])
         return status, body
 

@@ -30,6 +30,8 @@ class Server:
     def __call__(self, request):
         if request.path.endswith("labels"):
             return 200, {"status": "success", "data": ["instance"]}
+        if request.path.endswith("__name__/values"):
+            return 200, {"status": "success", "data": ["node_load1"]}
         values = [[MIDNIGHT + 600 * step + 5, "1"] for step in range(6 * self.hours[0], 6 * self.hours[1])]
         data = {"resultType": "matrix", "result": [{"metric": self.labels, "values": values}]}
         return 200, {"status": "success", "data": data, "warnings": self.warnings}
