@@ -8,6 +8,8 @@ from telemetry_assets.simulate import pods
 from telemetry_assets_tests import support
 from telemetry_assets_tests.analyses.pods.builders import write_metric
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):

@@ -17,7 +17,7 @@ from telemetry_assets.storage import records
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import meter, write
 
-pytestmark = pytest.mark.history
+pytestmark = [pytest.mark.slow, pytest.mark.history]
 
 
 @pytest.fixture
@@ -112,7 +112,6 @@ def test_the_sensor_ends_a_killed_run_and_tries_it_again_but_not_for_ever(home, 
     assert requested == [["site"], ["site"], []]
 
 
-@pytest.mark.slow
 def test_the_nightly_schedule_runs_only_what_is_missing_or_out_of_date(tmp_path, home, instance, defs):
     for name in ("current", "changed", "lost_a_table", "gone"):
         support.analyse(meter(home.root / "landing" / name), home=home).report()

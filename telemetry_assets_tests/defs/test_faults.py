@@ -22,6 +22,8 @@ from telemetry_assets.storage.warehouse import write_table
 from telemetry_assets_tests import support
 from telemetry_assets_tests.samples import meter, write
 
+pytestmark = pytest.mark.slow
+
 
 def run(folder, home):
     result = support.analyse(folder, home=home)
@@ -43,7 +45,6 @@ def before_and_after(tmp_path_factory):
     return [tables(run(meter(folder, watts), None).home) for watts in (200, 300)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["raw_scrapes", "trials", "energy_totals", "reports"])
 def test_a_kill_in_any_step_leaves_whole_tables_and_the_next_run_repairs_them(
     tmp_path, home, before_and_after, folder
@@ -179,7 +180,6 @@ def test_a_query_during_writes_sees_one_whole_table(tmp_path, home):
     assert seen <= {(10, 45), (50_000, 1_249_975_000)}
 
 
-@pytest.mark.slow
 def test_two_runs_of_one_experiment_at_once_both_succeed(tmp_path, home, before_and_after):
     command = support.command(home.root, "run", meter(tmp_path / "site"))
     runs = [
@@ -192,7 +192,6 @@ def test_two_runs_of_one_experiment_at_once_both_succeed(tmp_path, home, before_
     assert freshness.status(home, "site").state == "complete"
 
 
-@pytest.mark.slow
 def test_the_same_input_gives_the_same_tables(tmp_path):
     render.write(tmp_path / "site", hosts=8)
     first, second = (tables(support.analyse(tmp_path / "site").home) for _ in range(2))

@@ -11,6 +11,8 @@ from telemetry_assets_tests.ingest.reading import read
 from telemetry_assets_tests.ingest.samples import TABLES, TEXTS
 from telemetry_assets_tests.ingest.test_profiles import ANSWERS, WIRE_FORMATS
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = TABLES | TEXTS
 SETTINGS = {"timezone": "UTC", "zerosum": {"period": 1}}
 

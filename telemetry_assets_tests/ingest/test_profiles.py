@@ -17,6 +17,8 @@ from telemetry_assets.storage.home import Home
 from telemetry_assets_tests import support
 from telemetry_assets_tests.ingest.reading import read
 
+pytestmark = pytest.mark.slow
+
 TOOLS = Path(__file__).parent / "tools"
 ANSWERS = tomllib.loads((TOOLS / "answers.toml").read_text())
 WIRE_FORMATS = {"opentelemetry": "otlp", "telegraf": "influx"}
@@ -157,7 +159,6 @@ series = [{ name = 'P(?P<part>\\d)', metric = "wall_power_watts", unit = "UNIT" 
 """
 
 
-@pytest.mark.slow
 def test_a_users_profile_is_used_and_a_change_to_it_reads_the_files_again(tmp_path):
     home = Home(tmp_path)
     home.create()
@@ -227,7 +228,6 @@ def test_apparent_power_and_a_unit_of_unclear_size_are_no_meters():
     assert 'Set metrics."energy_mj".unit to "mJ" or "MJ"' in result.said
 
 
-@pytest.mark.slow
 def test_with_no_known_metric_a_check_lists_the_columns_and_the_starter_profile_can_be_filled_in(
     tmp_path, capsys
 ):

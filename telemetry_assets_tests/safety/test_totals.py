@@ -11,6 +11,8 @@ import pytest
 import telemetry_assets
 from telemetry_assets_tests import support
 
+pytestmark = pytest.mark.slow
+
 START = datetime(2025, 3, 3, tzinfo=UTC)
 MINUTES = 360
 
@@ -75,7 +77,6 @@ def four_hosts(watts):
     return {f"n{n}.csv": power(watts, host=f"n{n}") for n in range(1, 5)}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "damaged", [b"\x00\x01\x02\xff" * 50, power(130, host="n4")[:-20]], ids=["unreadable", "cut off"]
 )
@@ -96,7 +97,6 @@ def test_a_total_that_may_lack_a_file_is_partial_and_fails_a_gate(run, call, hom
     assert call("compare", "before", "before", "--fail-on", "5%")[0] == 0
 
 
-@pytest.mark.slow
 def test_every_analysis_marks_its_measures_when_a_file_is_missing(run, call, tmp_path):
     call("simulate", "render", tmp_path / "farm", "--hosts", 4, "--tasks-per-host", 6)
     table = run("farm", {"more.csv": b"\x00\x01\x02\xff" * 50})
@@ -113,7 +113,6 @@ def test_less_coverage_is_not_a_saving(run, call):
     assert status == 1 and "92%" in errors and "better" not in output
 
 
-@pytest.mark.slow
 def test_a_gate_fails_on_a_side_that_failed(run, call, tmp_path):
     run("before", {"n1.csv": power()})
     run("after", {"n1.csv": power()})
@@ -206,7 +205,6 @@ def test_series_are_matched_in_time_only_on_one_clock(analyse, zoned):
         assert ("`timezone`" in limit(table, analysis)) != zoned
 
 
-@pytest.mark.slow
 def test_one_meter_on_two_clocks_has_no_total(run, call):
     table = run("site", {"a.csv": power(), "b.csv": power(zoned=False)})
     assert "energy_joules" not in measures(table)

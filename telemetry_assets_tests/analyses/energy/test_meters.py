@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from telemetry_assets_tests import support
 from telemetry_assets_tests.meter_files import counted, counter, iso, reply, series, steady, table
 
+pytestmark = pytest.mark.slow
+
 RAPL = "node_rapl_package_joules_total"
 POWERCAP = "/sys/class/powercap/intel-rapl"
 
@@ -143,7 +145,6 @@ def test_a_wrap_a_reset_a_missed_scrape_a_nan_and_a_replica_each_give_the_right_
     )
 
 
-@pytest.mark.slow
 @settings(max_examples=8, deadline=None, derandomize=True)
 @given(seed=st.integers(0, 1000), files=st.integers(1, 4), step=st.sampled_from(["1s", "7s", "1m", "1h"]))
 def test_joules_do_not_depend_on_row_order_files_or_the_grid_step(tmp_path_factory, seed, files, step):

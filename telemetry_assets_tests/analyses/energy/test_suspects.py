@@ -7,6 +7,8 @@ from telemetry_assets_tests import samples, support
 from telemetry_assets_tests.meter_files import counted, counter, reply, series, steady, table
 from telemetry_assets_tests.samples import write
 
+pytestmark = pytest.mark.slow
+
 IPMI, RAPL, NODE = "ipmi_dcmi_power_consumption_watts", "node_rapl_package_joules_total", "node power [W]"
 
 

@@ -6,6 +6,8 @@ import pytest
 from telemetry_assets_tests import support
 from telemetry_assets_tests.analyses.fleet.exports import A10G, A100, H100, KUEUE, STATE, Export
 
+pytestmark = pytest.mark.slow
+
 SHORT, SPLIT, STARVED = "demand_exceeds_capacity", "capacity_fragmentation", "io_bottleneck"
 CASES = {}
 

@@ -15,6 +15,8 @@ from telemetry_assets.settings.pods import PodSettings
 from telemetry_assets.simulate import pods
 from telemetry_assets_tests import support
 
+pytestmark = pytest.mark.slow
+
 JUDGED = (names.CPU, names.LATENCY, names.POD_THROUGHPUT, names.MEMORY)
 
 

@@ -7,6 +7,8 @@ import pytest
 from telemetry_assets_tests import support
 from telemetry_assets_tests.zerosum_files import cpu, rows, thread, write
 
+pytestmark = pytest.mark.slow
+
 IDLE_MAIN = thread(1, 0, state="S", kind=1)
 MONITOR = thread(2, 10, waits=1, kind=2)
 THEN_NOTHING = [1000] * 3 + [0] * 9
