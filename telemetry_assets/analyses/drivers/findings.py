@@ -39,7 +39,7 @@ def conclude(work: Drivers) -> Conclusions:
         .select((pl.col("stop") - pl.col("start")).dt.total_seconds().max().fill_null(0), pl.max("samples"))
         .row(0)
     )
-    findings = list(_changes(work.changes))
+    findings = list(_changes(_unexplained(work)))
     if seconds >= _MIN_SECONDS:
         findings += [_model_finding(model, work.models, work.terms) for model in leading[:1]]
         findings += _two_clusters(typical(work.correlations))
@@ -57,6 +57,17 @@ def conclude(work: Drivers) -> Conclusions:
     limits = " ".join(filter(None, (None if leading else _NO_MODEL, work.withheld)))
     examined = ["a change in the power drawn for the same load"] if searched else []
     return Conclusions(findings, errors, limits=limits or None, examined=examined)
+
+
+def _unexplained(work: Drivers) -> pl.DataFrame:
+    """The changes that a new kind of work does not explain as easily.
+
+    Each program draws its own power at a given activity, so a GPU or a machine that ran several jobs proves nothing.
+    """
+    jobs = work.experiment.scan("spans").filter(kind="job").group_by("trial", entity="host")
+    busy = jobs.agg(pl.col("job").n_unique()).filter(pl.col("job") > 1).collect()
+    machines = work.changes.filter(pl.col("target") != "gpu_power_watts")
+    return machines.join(busy, on=("trial", "entity"), how="anti", maintain_order="left")
 
 
 def _changes(found: pl.DataFrame) -> Iterator[Finding]:

@@ -201,7 +201,14 @@ def _key_figure(batch: Batch, total: Mapping[str, Any]) -> Finding:
     if total["median_wait_seconds"] is not None:
         message += f" The median wait is {duration(total['median_wait_seconds'])}."
     return Finding(
-        "job_totals", "info", "jobs", message, "", "The sums of `jobs`.", chart="users", key_figure=True
+        "job_totals",
+        "info",
+        "jobs",
+        message,
+        "`telemetry usage --by user` shows who used them.",
+        "The sums of `jobs`.",
+        chart="users",
+        key_figure=True,
     )
 
 

@@ -108,7 +108,9 @@ def _memory_per_node(job: Job, size: float) -> str:
     """Slurm's --mem is per node, and PBS's is for the whole job."""
     pbs = job["scheduler"] == "pbs"
     line = _line(job, "memory", max(1, math.ceil(size / (1 if pbs else job["nodes"] or 1) / GIB)))
-    return line + " (or `vmem`, if the script sets that)" * pbs
+    if pbs:
+        return f"{line} (or `vmem`, if the script sets that)"
+    return f"{line}, which is per node" if (job["nodes"] or 1) > 1 else line
 
 
 def _less_memory(job: Job) -> str:

@@ -55,6 +55,22 @@ def test_more_power_for_the_same_load_is_dated_and_costed(tmp_path, watts):
     assert result.table("power_changes")["time"].dt.epoch("s").to_list() == [START + 3700] * bool(watts)
 
 
+def test_a_change_on_a_machine_that_ran_several_jobs_is_no_finding(tmp_path):
+    random = np.random.default_rng(3)
+    load = 50 + 15 * wander(random, 600, 0.7)
+    power = 100 + 2 * load + random.normal(0, 2, 600) + 25 * (np.arange(600) >= 370)
+    path = table(tmp_path, {POWER: power, "work": load})
+    host = support.load(path).table("entities")["host"][0]
+    jobs = [
+        f"{job},{host},{START + first},{START + last}\n"
+        for job, first, last in ((1, 0, 3700), (2, 3700, 5990))
+    ]
+    (tmp_path / "jobs.csv").write_text("".join(["job_id,host,start,end\n", *jobs]))
+    result = support.analyse(tmp_path, "drivers")
+    assert result.table("power_changes").height == 1
+    assert "power_relation_changed" not in result.findings["code"]
+
+
 def test_an_input_that_never_nears_zero_is_not_extrapolated_and_a_mask_is_no_input(tmp_path):
     use = 24 + 0.001 * wander(np.random.default_rng(4), 200)
     power = 9 + 800 * (use - 24)
