@@ -12,13 +12,14 @@ demo: $(BIN)/telemetry
 	$(BIN)/telemetry demo --no-ui
 	@echo "To browse them in the Dagster UI: $(BIN)/telemetry ui"
 
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
 test: $(BIN)/telemetry
-	$(PYTEST) -m "not slow"
+	$(PYTEST) --numprocesses 2 -m "not slow"
 
+# The slow tests often wait for servers, so a third process keeps two cores busy.
 test-all: test
-	$(PYTEST) -m slow
+	$(PYTEST) --numprocesses 3 -m slow
 
 lint: $(BIN)/telemetry
 	$(BIN)/ruff check .

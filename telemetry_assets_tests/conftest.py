@@ -12,14 +12,18 @@ for variable in ("TELEMETRY_HOME", "TELEMETRY_WEBHOOK_URL", "DAGSTER_HOME"):
 gc.set_threshold(100_000)
 
 SLOWEST = (
+    "test_cluster.py",
     "test_docs.py",
     "test_pages.py",
     "test_lineage.py",
     "test_names.py",
     "test_faults.py",
-    "test_cluster.py",
     "test_ui.py",
     "test_install.py",
+    "test_fleet.py",
+    "test_damage.py",
+    "test_input.py",
+    "test_incremental.py",
 )
 
 

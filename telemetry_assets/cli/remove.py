@@ -21,6 +21,7 @@ def main(home: HomeOption, experiment: Annotated[str, Argument(metavar="EXPERIME
 
     remove_results(home, experiment)
     try:
+        home.create()
         write_overview(home)
         forget_partition(home, experiment)
     except (OSError, OperationalError) as error:

@@ -66,7 +66,7 @@ def test_a_folder_dropped_into_landing_materializes_beside_one_that_fails(ui):
 
 def test_the_browser_shows_the_graph_a_failed_check_and_the_report(ui, browser):
     _, address = ui
-    page = browser.new_page(viewport={"width": 1600, "height": 1000})
+    page = browser.new_page(viewport={"width": 2400, "height": 2400})
     page.route(lambda url: "127.0.0.1" not in url, lambda route: route.abort())
     page.set_default_timeout(60_000)
     expect.set_options(timeout=60_000)

@@ -176,4 +176,5 @@ def test_emmy_gives_its_published_coefficients_and_error():
         row = one(result, "energy_correlations", entity="e0102", metric=metric, window_seconds=60)
         assert (row["n"], row["pearson"], row["spearman"]) == pytest.approx(expected, abs=1e-4)
     model = one(result, "power_models", entity=None)
-    assert model["mae_watts"] <= 1.1 * 5.74 and model["baseline_mae_watts"] == pytest.approx(9.38, abs=0.01)
+    # The baseline is 9.38 W with the one lone zero, which is left out as a meter fault.
+    assert model["mae_watts"] <= 1.1 * 5.74 and model["baseline_mae_watts"] == pytest.approx(9.37, abs=0.01)
