@@ -33,6 +33,18 @@ def _content(document: Document) -> Any:
     return whole[0]
 
 
+def _naming_missing_fields(
+    read: Callable[[Document], Iterator[Parsed]],
+) -> Callable[[Document], Iterator[Parsed]]:
+    def checked(document: Document) -> Iterator[Parsed]:
+        try:
+            yield from read(document)
+        except KeyError as field:
+            raise UnreadableError(f"It lacks ClusterCockpit's field {field}. Copy it again.") from None
+
+    return checked
+
+
 def _spelling(unit: Any) -> str:
     """Older archives write a unit as text."""
     return unit.get("prefix", "") + unit.get("base", "") if isinstance(unit, dict) else str(unit or "")
@@ -46,6 +58,7 @@ def _rate(quantity: Any, key: str) -> float | None:
     return value and value * (unit.factor if unit else _GIGA)
 
 
+@_naming_missing_fields
 def _read_meta(document: Document) -> Iterator[Parsed]:
     meta = _content(document)
     means, seconds = meta.get("statistics") or {}, meta.get("duration")
@@ -78,6 +91,7 @@ def _read_meta(document: Document) -> Iterator[Parsed]:
     yield Parsed(jobs=values.as_jobs(with_load(job)))
 
 
+@_naming_missing_fields
 def _read_data(document: Document) -> Iterator[Parsed]:
     if not (folder := re.search(r"(?:^|/)(\d{9,10})/[^/]*$", document.name)):
         raise UnreadableError(_NO_START)
@@ -107,6 +121,7 @@ def _read_data(document: Document) -> Iterator[Parsed]:
     yield Parsed(series=pl.DataFrame(series, SERIES, orient="row"), samples=pl.concat(samples))
 
 
+@_naming_missing_fields
 def _read_cluster(document: Document) -> Iterator[Parsed]:
     cluster, rows = _content(document), []
     for place, kind in enumerate(cluster["subClusters"], 1):
