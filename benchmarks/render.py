@@ -26,7 +26,7 @@ def measure(folder: Path, scale: float) -> list[Row]:
     data, home = folder / "render", folder / "home"
     truth = render.write(data, hosts=max(2, round(_HOSTS * scale)))
     commands = [telemetry(home, "run", data), script("peers.polars_script", data, folder / "script")]
-    ours, bare = in_turn(commands, rounds=7 if scale >= 1 else 1, emptied=[home])
+    ours, bare = in_turn(commands, rounds=3 if scale >= 1 else 1, emptied=[home])
     notebook = timed(script("peers.notebook", data, folder / "notebook"))
 
     experiment = open_experiment(Home(home), "render")
@@ -52,7 +52,7 @@ def measure(folder: Path, scale: float) -> list[Row]:
             str(ours),
             f"Polars script: {bare}",
             f"{times(slower)} its time",
-            "at most 7",
-            slower <= 7,
+            "at most 6",
+            slower <= 6,
         ),
     ]
