@@ -28,9 +28,9 @@ def _with_mended_rows(sheet: Sheet) -> Sheet:
         if (extra := len(parts := text.split("|")) - width) >= 0:
             parts[place : place + extra + 1] = ["|".join(parts[place : place + extra + 1])]
             rows.append([*(part or None for part in parts), line])
-    mended = pl.DataFrame(rows, sheet.cells.schema, orient="row")
-    sheet.broken = sheet.broken.join(mended, on=LINE, how="anti")
-    return replace(sheet, cells=pl.concat([sheet.cells, mended]).sort(LINE))
+    repaired = pl.DataFrame(rows, sheet.cells.schema, orient="row")
+    sheet.broken = sheet.broken.join(repaired, on=LINE, how="anti")
+    return replace(sheet, cells=pl.concat([sheet.cells, repaired]).sort(LINE))
 
 
 def _ids(sheet: Sheet, sacct: bool) -> pl.Series:
