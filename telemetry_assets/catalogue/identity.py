@@ -1,7 +1,7 @@
 """Which entity a series is about, read from its labels. Label names here are `folded`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import translate
 from ipaddress import ip_address
 from typing import NamedTuple
@@ -40,6 +40,7 @@ SCRAPE_LABELS = frozenset(
 
 _EXPORTER = re.compile(r"exporter|kepler|scaphandre|kube-state-metrics|kueue-controller|dcgm")
 NAMED_AS_SUM = r"(?i)^(all|(.*[ _:(-])?(total|sum|overall|aggregate)\)?|(total|sum|all)[ _]\D*)$"
+MEAN_OF_THREADS = r"(.*/cpu)0-(\d{1,5})$"
 _NAMES_A_NODE = (
     "exported_node",
     "node",
@@ -109,6 +110,15 @@ def host_wanted(host: str, patterns: Sequence[str]) -> bool:
     return (
         not patterns or host == UNKNOWN or any(re.match(translate(without_port(p)), host) for p in patterns)
     )
+
+
+def thread_count(entities: Iterable[str]) -> int:
+    """How many hardware threads some `hwt` entities cover. A pull's `node1/cpu0-63` is the mean of 64."""
+    threads = set()
+    for entity in entities:
+        mean = re.fullmatch(MEAN_OF_THREADS, entity)
+        threads |= {f"{mean[1]}{cpu}" for cpu in range(int(mean[2]) + 1)} if mean else {entity}
+    return len(threads)
 
 
 def workload_pod(labels: Labels) -> str | None:

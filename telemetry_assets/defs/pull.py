@@ -43,14 +43,24 @@ def definitions(home: Home) -> dg.Definitions:
         start, end = context.partition_time_window
         # The middle, since a zone that changes its clocks at midnight leaves the edges open to doubt.
         window = window_at(datetime.fromtimestamp((start.timestamp() + end.timestamp()) / 2, UTC), settings)
+        warnings: list[str] = []
+
+        def say(message: str) -> None:
+            if message.startswith("warning: "):
+                warnings.append(message.removeprefix("warning: "))
+                context.log.warning(warnings[-1])
+            else:
+                context.log.info(message)
+
         try:
-            landed = landing.pull(home, settings, window, context.log.info)
+            landed = landing.pull(home, settings, window, say)
         except TelemetryError as error:
             raise dg.Failure(str(error)) from None
         facts: dict[str, Any] = {
             "experiment": window.name,
             "samples": landed.samples,
             "complete": landed.complete,
+            "warnings": "\n".join(warnings) or "None.",
         }
         context.log_event(dg.AssetMaterialization(PROMETHEUS_WINDOWS, metadata=facts))
 

@@ -70,6 +70,7 @@ class _SlowError(_TransientError):
 class Series(msgspec.Struct, gc=False, omit_defaults=True):
     metric: dict[str, str]
     values: list[tuple[float, str]] = []
+    value: tuple[float, str] = (0, "0")
     histograms: list[msgspec.Raw] = []
 
 
@@ -258,7 +259,7 @@ class Client:
             return (TooManySeriesError if _OVER_SERIES_LIMIT.search(stated) else TooLargeError)(
                 f"{url} {answer}"
             )
-        if status in (408, 429) or status >= 500:
+        if status in (408, 429) or (status >= 500 and status != 501):
             kind = _SlowError if status == 504 else _TransientError
             return kind(answer, _retry_after(response.headers.get("Retry-After", "")))
         return RefusedError(f"{url} {answer}.")

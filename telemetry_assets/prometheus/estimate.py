@@ -3,25 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-import msgspec
-
-from telemetry_assets.prometheus.client import Client, RefusedError, Reply, TooLargeError
+from telemetry_assets.prometheus import fetch
+from telemetry_assets.prometheus.client import Client, RefusedError, TooLargeError
 from telemetry_assets.prometheus.promql import Selector
-from telemetry_assets.prometheus.queries import Query
+from telemetry_assets.prometheus.queries import Query, first_cpu
 from telemetry_assets.prometheus.windows import Window
 from telemetry_assets.words import count, listing
 
 COUNTED_SECONDS = 300
 # About 2.5 GB of JSON.
 MAX_QUIET_SAMPLES = 100_000_000
-
-
-class _Total(msgspec.Struct):
-    value: tuple[float, str] = (0, "0")
-
-
-class _Vector(msgspec.Struct):
-    result: list[_Total] | None
 
 
 def announce(client: Client, asked: Sequence[Query], window: Window, say: Callable[[str], None]) -> None:
@@ -35,10 +26,10 @@ def announce(client: Client, asked: Sequence[Query], window: Window, say: Callab
             if not isinstance(part, Selector):
                 continue
             name = part.metric or query.name
-            counting = f"sum(count_over_time({part}[{COUNTED_SECONDS}s]))"
+            counting = f"sum(count_over_time({first_cpu(query, part) or part}[{COUNTED_SECONDS}s]))"
             try:
-                reply = client.ask(
-                    "query", {"query": counting, "time": str(window.end.timestamp())}, Reply[_Vector]
+                sizes[name] += round(
+                    scale * fetch.total(client, counting, int(window.end.timestamp() * 1000))
                 )
             except TooLargeError:
                 say(
@@ -48,7 +39,6 @@ def announce(client: Client, asked: Sequence[Query], window: Window, say: Callab
             except RefusedError:
                 # The query itself will say why.
                 return
-            sizes[name] += round(scale * sum(float(total.value[1]) for total in reply.data.result or ()))
     expected = f"about {count(int(float(f'{sizes.total():.2g}')), 'sample')}"
     if sizes.total() > MAX_QUIET_SAMPLES:
         say(

@@ -43,7 +43,7 @@ class Piece(NamedTuple):
         return sum(len(series.values) for series in self.series)
 
 
-class _StuckError(TelemetryError):
+class StuckError(TelemetryError):
     """No shorter range will pass. Everything up to `after` has been fetched."""
 
     def __init__(self, cause: TooLargeError, after: int) -> None:
@@ -51,6 +51,14 @@ class _StuckError(TelemetryError):
             f"{cause}, even for the shortest range. Ask for fewer series: name hosts, or narrow the query."
         )
         self.after = after
+
+
+def instant(client: Client, query: str, time: int) -> Reply[Matrix]:
+    return client.ask("query", {"query": query, "time": _seconds(time), "nocache": "1"}, Reply[Matrix])
+
+
+def total(client: Client, query: str, time: int) -> float:
+    return sum(float(series.value[1]) for series in instant(client, query, time).data.result or ())
 
 
 def stored_samples(client: Client, selector: Selector, after: int, until: int) -> Iterator[Piece]:
@@ -61,12 +69,11 @@ def stored_samples(client: Client, selector: Selector, after: int, until: int) -
 def _in_shares(client: Client, share: Share, after: int, until: int) -> Iterator[Piece]:
     def ask(low: int, high: int) -> Reply[Matrix]:
         # A second more than is needed, in case the server leaves out the left edge or rounds it.
-        query = f"{share.selector}[{(high - low) // SECOND + 2}s]"
-        return client.ask("query", {"query": query, "time": _seconds(high), "nocache": "1"}, Reply[Matrix])
+        return instant(client, f"{share.selector}[{(high - low) // SECOND + 2}s]", high)
 
     try:
         yield from _pieces(ask, after, until, unit=SECOND, longest=DAY, divisible=True)
-    except _StuckError as stuck:
+    except StuckError as stuck:
         parts = halves(client, share, stuck.after, until)
         for part in parts:
             yield from _in_shares(client, part, stuck.after, until)
@@ -74,7 +81,9 @@ def _in_shares(client: Client, share: Share, after: int, until: int) -> Iterator
             yield from _pieces(ask, stuck.after, until, unit=SECOND, longest=DAY)
 
 
-def evaluated(client: Client, query: str, start: int, end: int, step: int) -> Iterator[Piece]:
+def evaluated(
+    client: Client, query: str, start: int, end: int, step: int, divisible: bool = False
+) -> Iterator[Piece]:
     """The query's value at `start` and at each step after it."""
 
     def ask(low: int, high: int) -> Reply[Matrix]:
@@ -82,7 +91,8 @@ def evaluated(client: Client, query: str, start: int, end: int, step: int) -> It
         # Without `nocache`, VictoriaMetrics moves the steps to suit its cache.
         return client.ask("query_range", {"query": query, **times, "nocache": "1"}, Reply[Matrix])
 
-    return _pieces(ask, start - step, end - (end - start) % step, unit=step, longest=MAX_STEPS * step)
+    last = end - (end - start) % step
+    return _pieces(ask, start - step, last, unit=step, longest=MAX_STEPS * step, divisible=divisible)
 
 
 def with_lead_in(client: Client, selector: Selector, start: int, end: int) -> Iterator[Piece]:
@@ -91,19 +101,14 @@ def with_lead_in(client: Client, selector: Selector, start: int, end: int) -> It
     That sample is also the last of the window before. So the increase or the energy between two samples
     belongs to exactly one window, even where a window's edge falls between them.
     """
-    seen = set()
-    for piece in stored_samples(client, selector, start, end):
-        seen |= {frozenset(series.metric.items()) for series in piece.series}
-        yield piece
-    if not seen:
-        return
-    last, warnings = {}, []
+    last = {}
     for piece in stored_samples(client, selector, start - LEAD_IN, start):
-        warnings += piece.warnings
+        last |= {frozenset(series.metric.items()): series.values[-1:] for series in piece.series}
+        yield Piece([], piece.warnings)
+    for piece in stored_samples(client, selector, start, end):
         for series in piece.series:
-            if (key := frozenset(series.metric.items())) in seen:
-                last[key] = Series(series.metric, series.values[-1:])
-    yield Piece(list(last.values()), warnings)
+            series.values[:0] = last.pop(frozenset(series.metric.items()), ())
+        yield piece
 
 
 def _pieces(
@@ -129,7 +134,7 @@ def _pieces(
         except TooLargeError as error:
             too_wide = isinstance(error, TooManySeriesError) or high - after <= MIN_WIDE_SPAN
             if high - after <= unit or (divisible and too_wide):
-                raise _StuckError(error, after) from None
+                raise StuckError(error, after) from None
             span = ceiling = max(unit, (high - after) // 2)
             successes, patience, raised = 0, patience * (2 if raised else 1), False
             continue

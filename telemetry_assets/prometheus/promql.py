@@ -52,6 +52,10 @@ def differs(label: str, pattern: str) -> str:
     return f"{label}!~{quoted(pattern)}"
 
 
+def one_of(values: Sequence[str]) -> str:
+    return "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", value) for value in values)
+
+
 def named(name: str) -> Selector:
     plain = PLAIN_LABEL.fullmatch(name.replace(":", "_"))
     return Selector(name) if plain else Selector(matchers=(f"__name__={quoted(name)}",))

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import zipfile
-from collections import Counter
+from collections import Counter, namedtuple
 from pathlib import Path
 
 import msgspec
@@ -19,6 +19,9 @@ from telemetry_assets.prometheus.queries import queries
 from telemetry_assets.prometheus.windows import Window
 from telemetry_assets.settings.pull import PullSettings
 from telemetry_assets.words import listing
+
+# A query as release 0.1 wrote it into its digest.
+_Query01 = namedtuple("Query", "name parts hosts expected")  # type: ignore[name-match]
 
 
 def _digest(value: object) -> str:
@@ -42,7 +45,8 @@ def _digest_0_1(settings: PullSettings, window: Window) -> str:
     """Release 0.1 hashed the presets' selectors as its catalogue gave them."""
     released = json.loads(Path(__file__).with_name("presets_0_1.json").read_bytes())
     presets = {name: tuple(Selector("", tuple(each)) for each in parts) for name, parts in released.items()}
-    return _digest((settings.url, queries(settings, presets), settings.step, window))
+    asked = [_Query01(*query[:4]) for query in queries(settings, presets)]
+    return _digest((settings.url, asked, settings.step, window))
 
 
 def difference(stored: Receipt, settings: PullSettings, window: Window) -> str | None:

@@ -1,13 +1,12 @@
 """Asks what a server holds, and cuts a selector in two where it picks more series than the server allows."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from telemetry_assets.catalogue.identity import ROLES
 from telemetry_assets.catalogue.metric import NAME, folded
-from telemetry_assets.prometheus.client import Client, Listing, RefusedError, TooLargeError
-from telemetry_assets.prometheus.promql import PLAIN_LABEL, Selector, differs, matches
+from telemetry_assets.prometheus.client import Client, Listing, Matrix, RefusedError, Reply, TooLargeError
+from telemetry_assets.prometheus.promql import PLAIN_LABEL, Selector, differs, matches, one_of
 
 # After the name and the host, these are the labels with many values.
 _RANKS = (*ROLES["host"], *ROLES["namespace"], *ROLES["pod"], *ROLES["cpu"], *ROLES["device"])
@@ -27,6 +26,16 @@ class Share(NamedTuple):
 
     selector: Selector
     values: dict[str, list[str]]
+
+
+def _target_values(client: Client, label: str, time: int) -> list[str]:
+    """Azure lists the values of no label but the name. `up` has one series per target, with its labels."""
+    query = {"query": f"count by ({label}) (last_over_time(up[1h]))", "time": str(time // 1000)}
+    try:
+        targets = client.ask("query", query, Reply[Matrix]).data.result or ()
+    except (RefusedError, TooLargeError):
+        return []
+    return sorted(series.metric[label] for series in targets if label in series.metric)
 
 
 def halves(client: Client, share: Share, start: int, end: int) -> list[Share]:
@@ -54,9 +63,9 @@ def halves(client: Client, share: Share, start: int, end: int) -> list[Share]:
     known = dict(share.values)
     for label in labels():
         if label not in known:
-            known[label] = ask(f"label/{label}/values")
+            known[label] = ask(f"label/{label}/values") or _target_values(client, label, end)
         if middle := len(values := known[label]) // 2:
-            pattern = "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", value) for value in values[:middle])
+            pattern = one_of(values[:middle])
             return [
                 Share(share.selector.where(matches(label, pattern)), known | {label: values[:middle]}),
                 Share(share.selector.where(differs(label, pattern)), known | {label: values[middle:]}),

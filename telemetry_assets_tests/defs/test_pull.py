@@ -1,5 +1,6 @@
 """The schedule, from its tick to a materialized partition, against a real Prometheus."""
 
+import logging
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -94,6 +95,26 @@ def test_missed_and_incomplete_windows_are_fetched_and_complete_ones_are_not(tmp
         assert tick(defs, 2025, 10, 27, 0, 10) == []
     long_day = landing.receipt(home, "prometheus-2025-10-26")
     assert (long_day.end - long_day.start).total_seconds() == 25 * 3600
+
+
+def test_a_scheduled_pull_shows_the_servers_remarks_and_native_histograms(tmp_path, url):
+    def answer(request):
+        status, body = request.forwarded(url)
+        if request.path.endswith("/query"):
+            body["data"]["result"].append({"metric": {"__name__": "wait"}, "histograms": [[1, {}]]})
+        return status, body | {"infos": ["PromQL info: not a counter"]}
+
+    with gateway(answer) as (address, _), dg.DagsterInstance.ephemeral() as instance:
+        job = definitions(home_for(tmp_path, address, "first_day = 2025-10-25")).resolve_job_def(
+            "pull_window"
+        )
+        result = job.execute_in_process(instance=instance, partition_key="2025-10-25")
+        logged = [
+            log.user_message for log in instance.all_logs(result.run_id) if log.level == logging.WARNING
+        ]
+    (event,) = result.get_asset_materialization_events()
+    assert event.materialization.metadata["warnings"].value.splitlines() == logged
+    assert "not a counter" in logged[0] and "wait is a native histogram" in logged[1]
 
 
 def test_the_hour_that_repeats_is_two_windows(tmp_path, url):

@@ -89,7 +89,7 @@ def test_requests_shrink_when_a_reply_would_not_fit_in_memory(home, url, monkeyp
 def test_a_server_whose_ranges_are_open_on_the_left_gives_the_same_samples(home, url):
     def version_3(request):
         status, body = request.forwarded(url)
-        if "nocache" not in request.parameters:
+        if not request.parameters.get("query", "").endswith("]"):
             return status, body
         left = float(request.parameters["time"]) - int(request.parameters["query"].rpartition("[")[2][:-2])
         for series in body["data"]["result"]:

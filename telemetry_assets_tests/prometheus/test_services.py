@@ -33,6 +33,7 @@ WANTED = [
 UNWANTED = [
     'node_network_receive_bytes_total{device="veth12",instance="n1.a:9100"}',
     "node_entropy_available_bits",
+    *(f'up{{instance="n{number}.a:9100"}}' for number in range(7)),
 ]
 TEXT = servers.openmetrics({name: [(time, 1) for time in MINUTES] for name in WANTED + UNWANTED})
 
@@ -64,13 +65,18 @@ def each_once(series):
     return sorted((name, time) for name in series for time in MINUTES)
 
 
-def test_a_service_that_takes_only_exact_names_gives_every_preset(url, pull):
-    def exact_only(request):
+def test_a_service_that_takes_only_exact_names_and_lists_no_other_label_gives_every_preset(url, pull):
+    def azure(request):
         if re.search(r"__name__(=~|!)", str(request.parameters)):
             return 400, {"status": "error", "error": "=~ is an unsupported matchtype for the __name__ label"}
-        return request.forwarded(url)
+        if re.search("/label/(?!__name__)", request.path):
+            return 501, "Not Implemented"
+        status, body = request.forwarded(url)
+        if "node_load1" in request.parameters.get("query", "") and len(body["data"]["result"]) > 3:
+            return 422, {"error": "the query exceeded the maximum number of series (limit: 3 series)"}
+        return status, body
 
-    with gateway(exact_only) as (address, _):
+    with gateway(azure) as (address, _):
         assert pull(address) == each_once(WANTED)
 
 

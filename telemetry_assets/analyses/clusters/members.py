@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from telemetry_assets import words
 from telemetry_assets.analyses.shared.features import BORN_IN_TRIAL
+from telemetry_assets.catalogue.identity import MEAN_OF_THREADS
 from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.storage.experiment import Experiment
 
@@ -73,6 +74,8 @@ def members_of(experiment: Experiment, kind: str) -> Members | None:
     rows = _host_features(experiment) if kind == "node" else experiment.table(f"{kind}_features")
     if kind == "lwp":
         rows = rows.filter(pl.col("role").ne_missing("monitor"))
+    if kind == "hwt":
+        rows = rows.filter(~pl.col("entity").str.contains(MEAN_OF_THREADS))
     if rows.height < MIN_MEMBERS:
         return None
     if "host" not in rows.columns:

@@ -10,6 +10,7 @@ from telemetry_assets.analyses.energy.tables import JOULES_PER_KWH, PODS
 from telemetry_assets.analyses.energy.tariffs import find_tariffs, when_priced
 from telemetry_assets.analyses.shared.integrate import integrate_over, segments
 from telemetry_assets.analyses.shared.namespaces import gpu_holders, pod_lives
+from telemetry_assets.catalogue.identity import thread_count
 from telemetry_assets.signals.traces import SECOND
 from telemetry_assets.storage.experiment import Experiment
 
@@ -123,7 +124,8 @@ def _divided(
     pools = _pools(_by_slot(hardware, clocks, stretches, "kind", "entity", "domain", "counted"))
     use = _by_slot(claims, clocks, _stretches(experiment, claims), "pool", "pod", "basis")
 
-    threads = series.filter(pl.col("kind") == "hwt").group_by(MACHINE).agg(threads=pl.n_unique("entity"))
+    threads = series.filter(kind="hwt").group_by(MACHINE).agg(threads=pl.col("entity").unique())
+    threads = threads.with_columns(pl.col("threads").map_elements(thread_count, pl.Int64))
     machines = series.filter(pl.col("quantity") == "node_cpu_percent").join(threads, on=MACHINE)
     busy = _by_slot(machines, clocks, _stretches(experiment, machines), "threads")
     roots = series.filter(pl.col("quantity") == "node_cgroup_cpu_cores")

@@ -10,7 +10,7 @@ import polars as pl
 
 from telemetry_assets.analyses.pods import columns, labels, names
 from telemetry_assets.catalogue.gpu_models import find_model
-from telemetry_assets.catalogue.identity import UNKNOWN, role
+from telemetry_assets.catalogue.identity import UNKNOWN, role, thread_count
 from telemetry_assets.settings import Settings
 from telemetry_assets.signals.clocks import on_one_clock
 from telemetry_assets.storage.experiment import Experiment
@@ -128,7 +128,8 @@ def _of_trial(rows: list[Row], label: Row, facts: Facts, settings: Settings) -> 
         shared = services.get(workload) or (kinds["service"] if alone and len(services) == 1 else [])
         cards, threads = [], 0
         if shared or alone or workload in serving:
-            cards, threads = _gpus(gpus, holders, own, alone), len(_on_hosts(kinds["hwt"], hosts, alone))
+            cards = _gpus(gpus, holders, own, alone)
+            threads = thread_count(row["entity"] for row in _on_hosts(kinds["hwt"], hosts, alone))
             shared = [*shared, *cards, *_on_hosts(kinds["node"], hosts, alone)]
         # Where the files of several counts lie in one folder, no one label is right.
         stated = {facts.get((trial, "pod", row["entity"]), {}).get("replicas") for row in own}

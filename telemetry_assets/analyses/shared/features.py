@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from telemetry_assets.catalogue.identity import thread_count
 from telemetry_assets.catalogue.metric import folded
 from telemetry_assets.storage.experiment import Experiment
 
@@ -46,7 +47,10 @@ def entity_labels(experiment: Experiment, kind: str, *names: str) -> pl.DataFram
 def entity_counts(rows: pl.DataFrame) -> dict[str, int]:
     """How many entities of each kind some rows of kind, entity and trial name, in order of kind."""
     lifetime = pl.when(pl.col("kind").is_in(BORN_IN_TRIAL)).then("trial")
-    return dict(rows.select("kind", "entity", lifetime).unique().group_by("kind").len().sort("kind").rows())
+    counts = dict(rows.select("kind", "entity", lifetime).unique().group_by("kind").len().sort("kind").rows())
+    if "hwt" in counts:
+        counts["hwt"] = thread_count(rows.filter(kind="hwt")["entity"].unique())
+    return counts
 
 
 def _column_stems(series: pl.DataFrame) -> pl.DataFrame:
