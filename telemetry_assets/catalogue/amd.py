@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from telemetry_assets.catalogue.gpu import MEGAHERTZ, MIB, as_allocation
+from telemetry_assets.catalogue.gpu import MEGAHERTZ, MIB
+from telemetry_assets.catalogue.gpu_holders import as_allocation
 from telemetry_assets.catalogue.identity import is_further_partition
 from telemetry_assets.catalogue.metric import Metric, RawSeries, Source
 
