@@ -1,5 +1,6 @@
 """What a centre's manager should act on, and the key figures."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,16 @@ from typing import Any
 import polars as pl
 
 from telemetry_assets.analyses.jobs import roofline
-from telemetry_assets.analyses.jobs.rules import CPU_HOURS, GPU_HOURS, HELD, RESERVED, TIB_HOURS, Rule, rules
+from telemetry_assets.analyses.jobs.rules import (
+    CPU_HOURS,
+    FAILED,
+    GPU_HOURS,
+    HELD,
+    RESERVED,
+    TIB_HOURS,
+    Rule,
+    rules,
+)
 from telemetry_assets.analyses.jobs.totals import Batch, sums
 from telemetry_assets.analyses.jobs.waits import PLACE, wait_figures
 from telemetry_assets.analyses.jobs.what_if import REAL, REPLAYED
@@ -16,6 +26,7 @@ from telemetry_assets.words import count, duration, figure, listing, percent
 
 _LONG_WAIT_SECONDS = 3600
 _FULL_PERCENT = 50
+_NAMED_JOBS = 3
 _SLOW_NODE_PERCENT = 90
 # Failures that cost few hours still matter when they are this many.
 _MANY_FAILURES, _MANY_FAILURES_SHARE = 20, 0.05
@@ -25,6 +36,16 @@ _ONLY_HELD = ("excess_memory", RESERVED)
 
 def place_name(row: Mapping[str, Any]) -> str:
     return "/".join(filter(None, (row[name] for name in PLACE))) or "the cluster"
+
+
+def _worst(batch: Batch, among: pl.Expr, size: pl.Expr) -> str:
+    """A sentence that names the largest few of some jobs, and the command that shows one."""
+    sized = batch.jobs.lazy().filter(among, pl.col("job").is_not_null()).select("job", size=size.fill_null(0))
+    ids = sized.sort("size", "job", descending=[True, False]).head(_NAMED_JOBS).collect()
+    if not (names := ids["job"].unique(maintain_order=True).to_list()):
+        return ""
+    which = f"The worst jobs are {listing(names)}" if len(names) > 1 else f"The job is {names[0]}"
+    return f" {which}: see `telemetry job {shlex.quote(names[0])}`."
 
 
 def _waste(batch: Batch, rule: Rule) -> Finding | None:
@@ -56,18 +77,16 @@ def _waste(batch: Batch, rule: Rule) -> Finding | None:
     who = f" Largest first: {listing(shares)}." if shares else ""
     if shares and users.height == 1:
         who = f" {'All are' if jobs > 1 else 'It is'} {top['user']}'s."
-    examples = named["example"].drop_nulls().head(3).to_list()
+    worst = _worst(batch, rule.applies & rule.long_enough(settings), rule.hours)
     whose = f" of {top['user']}" if top["user"] else ""
     length = f" of at least {duration(settings.min_length)}" if rule.efficiency else ""
     return Finding(
         rule.code,
         "info" if rule.code in _ONLY_HELD else "warning",
         listing(people["user"].to_list()) or "jobs",
-        rule.says(jobs, length) + size + who,
+        rule.says(jobs, length) + size + who + worst,
         f"Start with {'job ' + top['example'] if top['example'] else 'the largest job'}{whose}. {top['advice']}",
-        f"The records of {count(batch.jobs.height, 'job')}."
-        + (f" Examples: {listing(examples)}." if examples else "")
-        + " `job_waste` has each user's hours, worst job and advice.",
+        f"The records of {count(batch.jobs.height, 'job')}. `job_waste` has each user's hours, worst job and advice.",
         cost=None if reserved else wasted or None,
         cost_unit=None if reserved or not wasted else rule.unit,
         share=wasted / held if held and not reserved else None,
@@ -80,13 +99,16 @@ def _suspects(batch: Batch) -> Finding | None:
     if (nodes := batch.suspects).is_empty():
         return None
     top, hosts = nodes.row(0, named=True), nodes["host"].to_list()
+    failed_there = pl.col("state").is_in(FAILED) & (pl.col("node_list") == top["host"])
+    failed_there &= pl.col("cluster").eq_missing(top["cluster"])
     hours, held = float(nodes["cpu_hours"].sum()), float(batch.jobs["cpu_hours"].sum())
     return Finding(
         "suspect_nodes",
         "warning",
         listing(hosts),
         f"Jobs of several users fail on {listing(hosts)}. On {top['host']}, {top['failed']:,} of {top['jobs']:,} "
-        f"failed, where the same users' rates elsewhere would give {figure(top['expected'], 2)}.",
+        f"failed, where the same users' rates elsewhere would give {figure(top['expected'], 2)}."
+        + _worst(batch, failed_there, pl.col("cpu_hours")),
         "Read the node's system log for those times, and drain it if it shows a fault.",
         f"{count(top['users'], 'user')} fail there at over twice their own rate. Only jobs on one node count.",
         cost=hours or None,

@@ -80,7 +80,12 @@ def test_xdmods_reference_data():
 
 @pytest.mark.slow
 def test_a_torque_log_whose_waits_no_replay_explains():
-    result = support.analyse(support.public("accounting/torque"), "jobs")
+    # The reference figures count jobs from 61 minutes. 13 more are serial from the default of 60.
+    settings = {"jobs": {"min_length": "61m"}}
+    result = support.analyse(support.public("accounting/torque"), "jobs", settings=settings)
+    serial = result.findings.filter(code="serial_jobs").row(0, named=True)
+    assert serial["message"].startswith("521 jobs") and serial["cost"] == pytest.approx(28_922.315)
+    assert serial["message"].endswith("are 520992, 540352 and 534970: see `telemetry job 520992`.")
     users = result.table("job_usage").filter(dimension="user")
     assert users.height == 81
     assert users.filter(name="user031")["unused_cpu_hours"].item() == pytest.approx(71_373.624)
