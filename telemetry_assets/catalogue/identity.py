@@ -148,7 +148,9 @@ def kind_of(raw: RawSeries) -> Kind:
         return "queue"
     if workload_pod(labels):
         return "pod"
-    return "nodegroup" if role(labels, "nodegroup") and not role(labels, "host") else "node"
+    if role(labels, "host"):
+        return "node"
+    return "service" if labels.get("service") else "nodegroup" if role(labels, "nodegroup") else "node"
 
 
 def identify(kind: Kind, labels: Labels, host: str) -> Identity:

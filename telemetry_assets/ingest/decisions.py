@@ -19,6 +19,7 @@ class FileDecisions:
     layout: Layout | None = None
     roles: Roles | None = None
     host_column: Header | None = None
+    service_column: Header | None = None
     event_columns: dict[str, Header | None] | None = None
     date_order: str | None = None
     energy_unit: str | None = None

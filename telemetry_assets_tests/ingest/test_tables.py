@@ -96,6 +96,17 @@ def test_the_machine_is_found_under_another_name():
     assert (labels(guessed), guessed.checks) == (hosts, {"assumptions"})
 
 
+@pytest.mark.parametrize("column", ["Service", "app", "Container Name", "namespace"])
+def test_software_that_runs_side_by_side_is_a_service_and_no_machine(column):
+    result = table(f"{column},power", "s{thing},1")
+    assert (labels(result), result.notes) == (['{"service": "s0"}', '{"service": "s1"}'], [])
+
+
+def test_programs_that_take_turns_are_neither_services_nor_machines():
+    rows = (f"{1738324800 + step},{'ab'[step // 10]},1\n" for step in range(20))
+    assert labels(read("time,workload,power\n" + "".join(rows))) == ['{"workload": "a"}', '{"workload": "b"}']
+
+
 @pytest.mark.parametrize("column", ["domain", "where"])
 def test_parts_of_one_machine_are_not_taken_for_machines(column):
     result = table(f"{column},power", "{thing},1", things=("package", "dram"))

@@ -159,7 +159,7 @@ def compute_balance(experiment: Experiment, series: pl.DataFrame, meters: pl.Dat
         timeline,
         pl.concat(pieces["reconciliation"]),
         tariffs,
-        coverage.trials_at_once(counted, experiment.simulated),
+        coverage.trials_at_once(counted, experiment.simulated, coverage.setups(experiment)),
         missing_files(experiment),
         experiment.settings.energy.currency,
     )
@@ -221,6 +221,8 @@ def _arrange(
     for (trial, host), own in on_machine.items():
         count_pods = host != UNKNOWN or trial not in with_node_meters
         layouts[trial, host] = lay_out(own, experiment.settings.energy.count, count_pods)
+        if not (count_pods or experiment.settings.energy.count) and all(m.kind == "service" for m in own):
+            layouts[trial, host] = Layout(notes={m.series: "A share of the machines' energy." for m in own})
         if (trial, host) in sums:
             notes = {meter.series: SUM_OF_MACHINES for meter in own}
             layouts[trial, host] = Layout(notes=notes)

@@ -1,10 +1,15 @@
 """What the meters should cover: every machine, for the whole of its trial."""
 
+import json
+import re
+from collections.abc import Mapping
+
 import polars as pl
 
 from telemetry_assets.analyses.energy.meters import MACHINE, is_sum
 from telemetry_assets.analyses.shared.machines import by_machine
-from telemetry_assets.catalogue.identity import UNKNOWN
+from telemetry_assets.catalogue.identity import ROLES, UNKNOWN
+from telemetry_assets.catalogue.metric import folded
 from telemetry_assets.schemas.table import NOMINAL_START
 from telemetry_assets.signals.clocks import seconds_between
 from telemetry_assets.signals.completeness import trial_lengths
@@ -12,6 +17,10 @@ from telemetry_assets.signals.traces import SECOND
 from telemetry_assets.storage.experiment import Experiment
 
 _TIMELINE_POINTS = 300
+_PLACES = (name for role in ("host", "cluster", "nodegroup", "site", "pod") for name in ROLES[role])
+_PLACE = re.compile(
+    rf"({'|'.join(_PLACES)}|gpu|rack|rank|worker|shard|part|job|date|day|hour|time|period|exit_status)(_?id)?"
+)
 
 
 def all_machines(experiment: Experiment, series: pl.DataFrame) -> pl.DataFrame:
@@ -40,15 +49,31 @@ def has_real_clock(simulated: bool) -> pl.Expr:
     return (pl.col("start").dt.year() > NOMINAL_START.year) & (not simulated)
 
 
-def trials_at_once(counted: pl.DataFrame, simulated: bool) -> float:
-    """How many trials ran on average while any did: 1 where they took turns, or have no real clock."""
+def setups(experiment: Experiment) -> dict[str, str]:
+    """Each trial's labels, without those that only say where or when it ran."""
+    return {
+        trial: str(
+            sorted(pair for pair in json.loads(text or "{}").items() if not _PLACE.fullmatch(folded(pair[0])))
+        )
+        for trial, text in experiment.table("trials").select("trial", "labels").rows()
+    }
+
+
+def trials_at_once(counted: pl.DataFrame, simulated: bool, setup_of: Mapping[str, str] = {}) -> float:
+    """How many trials of one setup ran on average while any did: 1 where they took turns, or have no real clock.
+
+    The points of a sweep are alternatives, even if a scheduler ran them side by side.
+    """
     start, stop = pl.col("start"), pl.col("stop")
     trials = (
         counted.group_by("trial").agg(start.min(), stop.max()).filter(stop > start).sort("start", "trial")
     )
     if trials.height < 2 or not trials.select(has_real_clock(simulated).all()).item():
         return 1.0
-    new_seconds = seconds_between(pl.max_horizontal(start, stop.cum_max().shift()), stop).clip(0)
+    trials = trials.with_columns(setup=pl.Series([setup_of.get(trial, "") for trial in trials["trial"]]))
+    new_seconds = seconds_between(pl.max_horizontal(start, stop.cum_max().shift().over("setup")), stop).clip(
+        0
+    )
     return trials.select(seconds_between(start, stop).sum() / new_seconds.sum()).item()
 
 

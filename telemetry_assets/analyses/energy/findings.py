@@ -38,7 +38,7 @@ def complete_sum(balance: Balance, column: str) -> float | None:
 
 
 def mean_watts(balance: Balance) -> float:
-    """The meters of a trial together. Trials that take turns are averaged, and those that run at once added."""
+    """The meters of a trial together. Trials are averaged, but those of one setup that run at once are added."""
     trials = balance.counted.group_by("trial", maintain_order=True).agg(
         pl.sum("mean_power_watts"), pl.max("covered_seconds")
     )
@@ -138,7 +138,9 @@ def _total(balance: Balance) -> Finding:
     meters = f"the meters for {listing(sorted(domains))}" if domains <= KNOWN_DOMAINS else "the meters given"
     average = "on average" if trials == 1 or balance.trials_at_once > 1 else "in the average trial"
     who = reach(balance) if balance.counted["host"].n_unique() > 1 else balance.counted["host"][0]
-    if who == UNKNOWN:
+    if (balance.counted["kind"] == "service").all():
+        who = count(balance.counted["entity"].n_unique(), "service")
+    elif who == UNKNOWN:
         who = "The machine" if trials == 1 else count(trials, "trial")
     message = (
         f"{who} used {energy(balance.joules)}{f' ({carbon(grams)})' if grams else ''}"

@@ -31,6 +31,10 @@ _HOST_KEYS = frozenset(map(key_of, ROLES["host"]))
 _MACHINE_WORDS = frozenset(
     {"host", "node", "machine", "server", "computer", "box", "system", "instance", "vm"}
 )
+# Software shares a machine, so its readings are neither a machine's nor additional to them.
+_SOFTWARE_WORDS = frozenset(
+    {*ROLES["service"], "svc", "microservice", "container", "process", "program", "namespace", "endpoint"}
+)
 # Rows that differ in these are parts of one machine, and may overlap.
 _PART = re.compile(
     r"domain|zone|mode|component|type|kind|part|channel|sensor|phase|rail|socket|core|quantile|^le$|label|tag"
@@ -79,9 +83,10 @@ def read_table(
         may_guess = guess_host and name is None and not (fixed_labels or {}).keys() - {"panel"}
         stated = sheet.find(sheet.document.options.entity)
         sheet.decided.host_column = stated or (_guess_host(sheet, roles) if may_guess else None)
+        sheet.decided.service_column = _find_services(sheet, roles) if may_guess else None
     host = sheet.decided.host_column
     for header in roles.labels:
-        if header.key in _HOST_KEYS or header == host:
+        if header.key in _HOST_KEYS or header in (host, sheet.decided.service_column):
             sheet = sheet.without_totals(header)
     fixed = {
         label: pl.Series([value]).new_from_index(0, sheet.height)
@@ -116,16 +121,39 @@ def _without_gpu_name(sheet: Sheet, series: pl.DataFrame) -> pl.DataFrame:
 
 
 def _labels(sheet: Sheet, roles: Roles, host: Header | None) -> dict[str, pl.Series]:
-    """Labels keep their header's name, except that the one which names the machine becomes `host`."""
+    """Labels keep their header's name, except those which become `host` and `service`."""
     labels = {}
     for header in sorted(roles.labels, key=lambda header: header == host):
         label = header.name
         if header == host and (header.key not in _ENTITY_KEYS or header.key in _HOST_KEYS):
             label = "host"
+        elif header == sheet.decided.service_column:
+            label = "service"
         elif folded(label) not in _ROLE_LABELS.values():
             label = _ROLE_LABELS.get(header.key, label)
         labels[label] = sheet.label(header)
     return labels
+
+
+def _naming_words(header: Header) -> set[str]:
+    return set(words_of(header.name)) - {"id", "name", "no", "number", "fqdn"}
+
+
+def _names_software(header: Header) -> bool:
+    return bool(words := _naming_words(header)) and words <= _SOFTWARE_WORDS
+
+
+def _find_services(sheet: Sheet, roles: Roles) -> Header | None:
+    """The column of software that is measured side by side. Programs that take turns are phases of a machine."""
+    named = list(filter(_names_software, roles.labels))
+    if not named or sheet.decided.host_column or {header.key for header in roles.labels} & _ENTITY_KEYS:
+        return None
+    if service := sheet.find("service"):
+        return service
+    order = sheet.times(roles.time, by=roles.labels).arg_sort()
+    changes = {header: sheet.label(header).gather(order).rle().len() - 1 for header in named}
+    most = max(changes, key=changes.__getitem__)
+    return most if changes[most] > sheet.height / 4 else None
 
 
 def _guess_host(sheet: Sheet, roles: Roles) -> Header | None:
@@ -133,13 +161,13 @@ def _guess_host(sheet: Sheet, roles: Roles) -> Header | None:
     if sheet.settings.label_names or keys & _HOST_KEYS:
         return None
     for header in roles.labels:
-        words = set(words_of(header.name)) - {"id", "name", "no", "number", "fqdn"}
+        words = _naming_words(header)
         if words and words <= _MACHINE_WORDS | {"compute", "worker", "source"} and words & _MACHINE_WORDS:
             return header
     varying = [header for header in roles.labels if sheet.label(header).drop_nulls().n_unique() > 1]
     if keys & _ENTITY_KEYS or len(varying) != 1 or _PART.search(varying[0].name):
         return None
-    if any(map(_PART.match, sheet.examples(varying[0], 50))):
+    if _names_software(varying[0]) or any(map(_PART.match, sheet.examples(varying[0], 50))):
         return None
     sheet.document.note(
         "assumptions",

@@ -71,6 +71,30 @@ def test_nameless_folders_that_run_at_once_are_not_called_one_machine(tmp_path):
     assert dict(told.table("energy_totals").select("host", "mean_power_watts").rows()) == {"a": 300, "b": 100}
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "watts"), [("batch=1", "batch=8", 200), ("batch=8,host=n1", "batch=8,host=n2", 400)]
+)
+def test_the_points_of_a_sweep_are_not_added_even_if_they_run_at_once(tmp_path, first, second, watts):
+    reply(tmp_path / first, steady(IPMI, 300))
+    reply(tmp_path / second, steady(IPMI, 100, instance="n2"))
+    assert f"at {watts} W" in message(tmp_path)
+
+
+def test_services_are_no_machines_and_their_power_is_not_added_to_the_machines(tmp_path):
+    rows = (f"{1767225600 + 10 * step},{name},250,50\n" for step in range(61) for name in ("web", "db"))
+    write(tmp_path / "services.csv", "time,service,cpu_percent,power_w\n" + "".join(rows))
+    assert "2 services used 60 kJ" in message(tmp_path)
+    rows = (f"{1767225600 + 10 * step},{name},300\n" for step in range(61) for name in ("n1", "n2"))
+    write(tmp_path / "nodes.csv", "time,host,platform_power_watts\n" + "".join(rows))
+    result = support.analyse(tmp_path, "energy")
+    assert "2 machines used 0.1 kWh, at 600 W" in result.findings["message"][0]
+    cpu = result.table("signal_series").filter(metric="cpu_percent")
+    assert sorted(cpu.select("kind", "entity", "mean").rows()) == [
+        ("service", "db", 250),
+        ("service", "web", 250),
+    ]
+
+
 @pytest.mark.parametrize(("delay", "watts"), [(0, 400), (300, 240_000 / 900), (5000, 200)])
 def test_mean_power_adds_trials_only_while_they_run_at_once(tmp_path, delay, watts):
     reply(tmp_path / "n1", steady(IPMI, 300))
