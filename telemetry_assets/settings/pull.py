@@ -57,7 +57,7 @@ class PullSettings(Section):
         (), description="Fetch only these hosts. `*` and `?` are wildcards."
     )
     step: Seconds = Field(60.0, ge=0.001, description="How often a query that computes is evaluated.")
-    timeout: Seconds = Field(130.0, description="How long to wait for one reply.")
+    timeout: Seconds = Field(130.0, description="How long one whole reply may take.")
     retries: int = Field(5, ge=0, description="How often to ask again after a 429, a 5xx or a broken reply.")
     name: str = Field(
         "prometheus",
