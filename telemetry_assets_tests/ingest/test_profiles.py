@@ -1,5 +1,6 @@
 """Each tool's own output, read by its profile, and users' own profiles."""
 
+import json
 import shutil
 import tomllib
 from pathlib import Path
@@ -253,3 +254,11 @@ def test_a_profile_leaves_what_only_resembles_its_tool():
     resaved = sample("hwinfo-desktop.csv").replace("5.1.2026", "1/5/2026")
     assert "date_order" in read(resaved).reason
     assert read(resaved, date_order="mdy").times[0] == "2026-01-05 09:05:00.100000"
+
+
+def test_a_tools_output_reads_alike_after_jq_or_pandas_has_rewritten_it():
+    reports = sample("scaphandre-array.json")
+    reordered = json.dumps(json.loads(reports, object_pairs_hook=lambda pairs: dict(reversed(pairs))))
+    assert read(f"// n1\n{reordered}", "a.json").content == read(reports, "a.json").content
+    totals = sample("sadf-all-fields-comma.csv")
+    assert ";-1;" in totals and read(totals.replace(";-1;", ";-1.0;")).content == read(totals).content

@@ -12,7 +12,13 @@ from telemetry_assets.ingest.tabular.points import Point, from_points
 from telemetry_assets.ingest.tabular.series import SeriesRow
 from telemetry_assets.schemas.table import encode_labels
 
-_REPORT = re.compile(r'\s*(\[\s*)?\{\s*"(host"\s*:\s*\{\s*"(consumption|components)"|consumers")')
+# Tools such as `jq -S` reorder the keys.
+_REPORT = re.compile(r'"(host"\s*:\s*\{|(consumers|sockets)"\s*:\s*\[)[^\]]{0,4000}?"consumption"\s*:')
+
+
+def _accepts(document: Document) -> bool:
+    has_lists = re.search(r'"(consumers|sockets|components)"\s*:', document.head)
+    return json_text.starts_like_json(document.head) and bool(has_lists and _REPORT.search(document.head))
 
 
 def _point(level: str, part: dict[str, Any], number: int, **labels: str) -> Point:
@@ -40,4 +46,4 @@ def _read(document: Document) -> Iterator[Parsed]:
     yield from_points(points, document)
 
 
-READERS = (TextReader("scaphandre", lambda document: bool(_REPORT.match(document.head)), _read),)
+READERS = (TextReader("scaphandre", _accepts, _read),)

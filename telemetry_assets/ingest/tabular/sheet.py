@@ -25,7 +25,7 @@ BROKEN = pl.Schema({LINE: pl.Int64(), "text": pl.String(), "reason": pl.String()
 # Below these, plain Python is done before Polars has planned its query.
 _FEW_ROWS = 500
 _FEW_SPELLINGS = 200
-_AS_FLOAT = re.compile(r"\d{1,15}\.0|\d(\.\d+)?[eE]\+[01]\d")
+_AS_FLOAT = re.compile(r"-?(?:\d{1,15}\.0|\d(\.\d+)?[eE]\+[01]\d)")
 _UNTIDY = r"^[\s=]|\s$|\.0$|\+\d\d$"
 _TOTAL = r"(?i)^((grand |sub)?total|sum|summe|gesamt):?$"
 _EVIDENCE_CELLS = 200_000
