@@ -5,6 +5,7 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 
 import pytest
 import typer
@@ -21,12 +22,17 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
+def steps(page, language):
+    """Each `telemetry` command, which may span lines inside quotes, and each stretch of shell between them."""
+    parts = re.split(
+        r'^(telemetry (?:[^"\n]|"[^"]*")*)', "\n".join(blocks(page, language)), flags=re.MULTILINE
+    )
+    return [part for part in parts if part.strip()]
+
+
 def commands(page, language):
-    lines = "\n".join(blocks(page, language)).replace("\\\n", " ").splitlines()
     return [
-        shlex.split(line, comments=True)
-        for line in (line.removeprefix("$ ") for line in lines)
-        if line.startswith("telemetry ")
+        shlex.split(step, comments=True) for step in steps(page, language) if step.startswith("telemetry ")
     ]
 
 
@@ -54,12 +60,20 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page_and_command(
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page, "sh")], ids=lambda page: page.name)
 @pytest.mark.slow
 def test_every_command_shown_runs(page, tmp_path, home, call, monkeypatch):
+    """A page's `sh` blocks run in order, and print what its `output` blocks show, however the lines wrap."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TELEMETRY_HOME", str(home.root))
-    for command in commands(page, "sh"):
-        status, _, errors = call(*command[1:])
-        assert status == 0, f"{shlex.join(command)}: {errors}"
+    printed = ""
+    for step in steps(page, "sh"):
+        if not step.startswith("telemetry "):
+            subprocess.run(["bash", "-ec", step], check=True)
+            continue
+        status, output, errors = call(*shlex.split(step, comments=True)[1:])
+        assert status == (1 if step.endswith("# exits with 1") else 0), f"{step}: {errors}"
         assert "warning: analyses" not in errors
+        printed += output + errors
+    for shown in blocks(page, "output"):
+        assert "".join(shown.split()) in "".join(printed.split()), f"{shown}\nis not in\n{printed}"
     if page.name == "python.md":
         notebook, project = ({} for _ in range(2))
         for code, names in zip(blocks(page, "python"), (notebook, project), strict=True):
