@@ -95,7 +95,7 @@ class CpuMeans:
             for series, times in zip(batch, scrapes, strict=True)
             if (values := means.get(_key(series))) and (count := counts.get(_key(series, "mode")))
         ]
-        warnings = [text for reply in (*pieces, counted) for text in reply.warnings or ()]
+        warnings = [text for piece in pieces for text in piece.warnings] + (counted.warnings or [])
         return Piece([series for series in made if series.values], warnings)
 
     def _samples(

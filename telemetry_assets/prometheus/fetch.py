@@ -101,7 +101,7 @@ def with_lead_in(client: Client, selector: Selector, start: int, end: int) -> It
     That sample is also the last of the window before. So the increase or the energy between two samples
     belongs to exactly one window, even where a window's edge falls between them.
     """
-    last = {}
+    last: dict[object, list[tuple[float, str]]] = {}
     for piece in stored_samples(client, selector, start - LEAD_IN, start):
         last |= {frozenset(series.metric.items()): series.values[-1:] for series in piece.series}
         yield Piece([], piece.warnings)

@@ -262,3 +262,9 @@ def test_a_tools_output_reads_alike_after_jq_or_pandas_has_rewritten_it():
     assert read(f"// n1\n{reordered}", "a.json").content == read(reports, "a.json").content
     totals = sample("sadf-all-fields-comma.csv")
     assert ";-1;" in totals and read(totals.replace(";-1;", ";-1.0;")).content == read(totals).content
+
+
+@pytest.mark.parametrize("start", ["1738321200000", '"1738321200"'])
+def test_a_clustercockpit_job_whose_start_is_not_in_seconds_is_skipped_with_the_cause(start):
+    meta = f'{{"jobId": 7, "numNodes": 1, "resources": [], "duration": 60, "startTime": {start}}}'
+    assert "startTime and duration must be numbers of seconds" in read(meta, "meta.json").reason

@@ -62,6 +62,8 @@ def _rate(quantity: Any, key: str) -> float | None:
 def _read_meta(document: Document) -> Iterator[Parsed]:
     meta = _content(document)
     means, seconds = meta.get("statistics") or {}, meta.get("duration")
+    if not all(isinstance(time, int | float) and 0 <= time < 5e9 for time in (meta["startTime"], seconds)):
+        raise UnreadableError("Its startTime and duration must be numbers of seconds. Export it again.")
     limit = meta.get("walltime") or 0
     row = {
         "job": str(meta["jobId"]),
