@@ -10,7 +10,7 @@ from telemetry_assets.errors import TelemetryError
 from telemetry_assets.schemas.table import UTC_TIME
 from telemetry_assets.settings import Settings
 from telemetry_assets.signals.builder import Batch, split_traces
-from telemetry_assets.signals.traces import SECOND, Times, Trace, Values
+from telemetry_assets.signals.traces import SECOND, Times, Trace, Values, equal_runs
 from telemetry_assets.storage.experiment import Experiment, in_batches
 
 # A series scraped about once per step may run this share of a step early, and still count for the next cell.
@@ -20,13 +20,25 @@ _JITTER = 0.1
 def _cell_of_each(trace: Trace, step: int) -> Times:
     # A rate belongs to the middle of its interval, or of the last step of a long one.
     moment = trace.time if trace.interval is None else trace.time - np.minimum(trace.interval, step) // 2
-    cadence = trace.cadence or 0
-    if cadence >= (1 - _JITTER) * step:
+    cell = moment // step
+    # Only where jitter really splits a series across a cell's edge.
+    if (shared := np.count_nonzero(cell[1:] == cell[:-1])) and (trace.cadence or 0) >= (1 - _JITTER) * step:
         snapped = (moment + round(_JITTER * step)) // step
-        # Only where jitter really splits a series across a cell's edge.
-        if np.count_nonzero(np.diff(snapped) == 0) < np.count_nonzero(np.diff(moment // step) == 0):
+        if np.count_nonzero(snapped[1:] == snapped[:-1]) < shared:
             return snapped
-    return moment // step
+    return cell
+
+
+def cell_means(trace: Trace, step: int) -> tuple[Times, Values, Times]:
+    """The number of each cell that holds a reading, its mean and its number of readings."""
+    cell = _cell_of_each(trace, step)
+    first, samples = equal_runs(cell)
+    if len(first) == len(cell):
+        return cell, trace.value, samples
+    if trace.interval is None:
+        return cell[first], np.add.reduceat(trace.value, first) / samples, samples
+    weight = trace.interval / SECOND
+    return cell[first], np.add.reduceat(trace.value * weight, first) / np.add.reduceat(weight, first), samples
 
 
 def grid_trace(trace: Trace, step: int, staleness: int) -> tuple[Times, Values, Times]:
@@ -35,12 +47,11 @@ def grid_trace(trace: Trace, step: int, staleness: int) -> tuple[Times, Values, 
     A gauge is carried forward until it is stale. A rate is carried back over the interval that it covers.
     Nothing is carried past a series' last reading.
     """
-    cell = _cell_of_each(trace, step)
-    first = np.flatnonzero(np.diff(cell, prepend=cell[0] - 1))
-    samples = np.diff(first, append=len(cell))
-    weight = np.ones(len(cell)) if trace.interval is None else trace.interval / SECOND
-    mean = np.add.reduceat(trace.value * weight, first) / np.add.reduceat(weight, first)
-    cell, last = cell[first], first + samples - 1
+    cell, mean, samples = cell_means(trace, step)
+    if trace.interval is None and cell[-1] - cell[0] < len(cell):
+        return cell * step, mean, samples
+    last = samples.cumsum() - 1
+    first = last + 1 - samples
     empty = np.diff(cell) - 1
     if trace.interval is None:
         carried = np.append(

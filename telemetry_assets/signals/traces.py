@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,13 +53,21 @@ class Trace:
     @cached_property
     def cadence(self) -> int | None:
         """The lower median, which one outlier cannot move even in a short series."""
-        steps = np.diff(self.time) if self.interval is None else self.interval
+        steps = self.time[1:] - self.time[:-1] if self.interval is None else self.interval
         return median if len(steps) and (median := _lower_median(steps)) <= _MAX_CADENCE else None
 
     def staleness(self, setting: float | None) -> int:
         if setting:
             return round(setting * SECOND)
         return max(DEFAULT_STALENESS, round(STALE_CADENCES * (self.cadence or 0)))
+
+
+def equal_runs(values: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Where each run of equal values begins, and its length. Rows are counted end to end, and each begins a run."""
+    begins = np.ones(values.size + 1, bool)
+    np.not_equal(values[..., 1:], values[..., :-1], out=begins[:-1].reshape(values.shape)[..., 1:])
+    edges = begins.nonzero()[0]
+    return edges[:-1], edges[1:] - edges[:-1]
 
 
 def _lower_median(steps: Times) -> int:

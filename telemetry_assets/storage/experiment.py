@@ -107,14 +107,17 @@ class Experiment:
 
     def readings(self, series: pl.DataFrame, *columns: str) -> pl.DataFrame:
         """series, time, value, interval_seconds and `columns` of `series`, sorted by series and time."""
-        return self._load("signals", ("time", "value", "interval_seconds"), series, columns)
+        # A gauge has no intervals, and decoding a column of nulls takes a third of the time.
+        only_gauges = "rate" in series.columns and not series["rate"].any()
+        interval = pl.lit(None, pl.Float64).alias("interval_seconds") if only_gauges else "interval_seconds"
+        return self._load("signals", ("time", "value", interval), series, columns)
 
     def cells(self, series: pl.DataFrame, *columns: str) -> pl.DataFrame:
         """series, time, value, samples, filled and `columns` of `series`, from the grid, sorted likewise."""
         return self._load("aligned_grid", ("time", "value", "samples", "filled"), series, columns)
 
     def _load(
-        self, table: str, own: Sequence[str], series: pl.DataFrame, columns: Sequence[str]
+        self, table: str, own: Sequence[str | pl.Expr], series: pl.DataFrame, columns: Sequence[str]
     ) -> pl.DataFrame:
         rows = self.scan(table).filter(among("series", series["series"])).select("series", *own).collect()
         if not columns:

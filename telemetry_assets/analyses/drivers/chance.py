@@ -48,19 +48,26 @@ def related_inputs(rows: Floats) -> NDArray[np.int64]:
 def _changes(rows: Floats, span: int) -> Floats:
     changes = rows[:, span:] - rows[:, :-span]
     changes -= changes.mean(1, keepdims=True)
-    return changes / np.where(changes.std(1) > 0, changes.std(1), 1)[:, None]
+    spread = changes.std(1, keepdims=True)
+    return changes / np.where(spread > 0, spread, 1)
+
+
+def _shifted_products(rows: Floats, other: Floats, shifts: NDArray[np.int64]) -> Floats:
+    """For each shift, the rows' products with `other` rotated by it."""
+    n, twice = len(other), np.concatenate([other, other])
+    return np.array([rows.dot(twice[n - shift : 2 * n - shift]) for shift in shifts.tolist()])
 
 
 def _against_copies(changes: Floats) -> _Outcome:
     """Each copy chooses its own inputs, as the real fit does."""
     inputs, target, n = changes[:-1], changes[-1], changes.shape[1]
     shifts = np.unique(np.arange(ALIGNMENTS) * n // ALIGNMENTS)
-    links = np.array([inputs @ np.roll(target, shift) for shift in shifts]) / n
+    links = _shifted_products(inputs, target, shifts) / n
     covariance = np.repeat((changes @ changes.T / n)[None], len(shifts), axis=0)
     covariance[:, -1, :-1] = covariance[:, :-1, -1] = links
     slopes = select(covariance, np.full(len(shifts), n))
     explained, fitted = (slopes * links).sum(1), slopes[0] @ inputs
-    likeness = np.array([fitted @ np.roll(fitted, shift) for shift in shifts[1:]]) / (fitted @ fitted or 1)
+    likeness = _shifted_products(fitted, fitted, shifts[1:]) / (fitted @ fitted or 1)
     wins = explained[0] > explained[1:][np.abs(likeness) < _SAME_INPUT].max(initial=0)
     # Changes over exactly one period cancel, and leave nothing to fit.
     highest = float(likeness.max()) if inputs.any() else 1.0

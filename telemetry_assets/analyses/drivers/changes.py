@@ -1,5 +1,6 @@
 """A lasting change in the power that a machine draws for the same load."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -27,11 +28,14 @@ class Change(NamedTuple):
 def _best_split(design: Floats, power: Floats, edges: NDArray[np.int64]) -> int:
     """The block at whose start two separate models fit best."""
     both = np.column_stack([design, power])
-    sums = np.cumsum([block.T @ block for block in np.split(both, edges[1:-1].tolist())], axis=0)
+    blocks = (both[start:stop] for start, stop in pairwise(edges.tolist()))
+    sums = np.cumsum([block.T.dot(block) for block in blocks], axis=0)
     before = sums[_MIN_BLOCKS - 1 : -_MIN_BLOCKS]
     sides = np.stack([before, sums[-1] - before])
     links = sides[..., :-1, -1:]
-    explained = links.swapaxes(-1, -2) @ np.linalg.pinv(sides[..., :-1, :-1], 1e-10, hermitian=True) @ links
+    # The ridge keeps an input that is constant on one side from making the system singular.
+    ridge = 1e-10 * len(power) * np.eye(design.shape[1])
+    explained = links.swapaxes(-1, -2) @ np.linalg.solve(sides[..., :-1, :-1] + ridge, links)
     return _MIN_BLOCKS + int(explained.sum(0).argmax())
 
 

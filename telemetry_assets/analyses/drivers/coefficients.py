@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from telemetry_assets.analyses.shared.statistics import Floats, correlation_interval, correlation_p_value
+from telemetry_assets.signals.traces import equal_runs
 
 MAX_LAG_STEPS = 60
 # Lags whose coefficients are this close are ties, as whole periods are; the shortest wins.
@@ -42,10 +43,14 @@ def pearson(x: Floats, y: Floats, present: Mask) -> Floats:
 
 def _ranks(values: Floats, present: Mask) -> Floats:
     """Values that differ only by rounding error tie. Absent values rank last."""
-    from scipy.stats import rankdata  # It is slow to import.
-
     mantissa, exponent = np.frexp(values)
-    return rankdata(np.where(present, np.ldexp(mantissa.round(12), exponent), np.inf), axis=1)
+    rounded = np.where(present, np.ldexp(mantissa.round(12), exponent), np.inf)
+    # SciPy's `rankdata` sorts stably, which takes eight times as long, and ties need no order.
+    order = (rounded.argsort(1) + np.arange(len(values))[:, None] * values.shape[1]).ravel()
+    firsts, sizes = equal_runs(rounded.ravel()[order].reshape(values.shape))
+    ranks = np.empty(values.size)
+    ranks[order] = (firsts % values.shape[1] + (sizes + 1) / 2).repeat(sizes)
+    return ranks.reshape(values.shape)
 
 
 def _over_lags(x: Floats, y: Floats, present: Mask) -> tuple[Floats, Floats]:

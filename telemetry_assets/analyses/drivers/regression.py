@@ -1,13 +1,17 @@
 """Least squares with forward selection, and a monotone curve through its predictions, validated on blocks of time."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from telemetry_assets.analyses.shared.statistics import Floats
+from telemetry_assets.signals.traces import equal_runs
 
 BLOCKS = 5
+# The blocks that each model is fitted to. The last has them all, and is the one that is reported.
+_TRAINING = 1 - np.eye(BLOCKS + 1, BLOCKS)
 _MAX_DRIVERS = 6
 _READINGS_PER_DRIVER = 8
 # A driver must remove this share of the remaining variance. Neighbouring readings are alike, so a test of
@@ -68,29 +72,45 @@ def select(covariance: Floats, n: Floats) -> Floats:
     return np.where(chosen, swept[:, :inputs, inputs], 0)
 
 
+def _block_edges(n: int) -> NDArray[np.int64]:
+    """Where each block of time begins, and the last one ends. The first ones are longer by the remainder."""
+    return np.arange(BLOCKS + 1) * (n // BLOCKS) + np.minimum(np.arange(BLOCKS + 1), n % BLOCKS)
+
+
 def fit_model(rows: Floats) -> Fit:
     """`rows` has one row per input and the target last, in time order."""
-    from sklearn.model_selection import KFold  # It is slow to import.
-
-    target, folds = rows[-1], list(KFold(BLOCKS).split(rows.T))
+    target, edges = rows[-1], _block_edges(rows.shape[1])
+    sizes = np.diff(edges)
     # Scaling only conditions the arithmetic: it changes neither the selection nor a prediction.
-    scales = np.where(np.ptp(rows, axis=1) > 0, np.ptp(rows, axis=1), 1)
-    scaled = (rows - rows[:, :1]) / scales[:, None]
-    # The last model is fitted to all blocks, and is the one that is reported.
-    training = [*(train for train, _ in folds), np.arange(len(target))]
-    covariance = np.array([np.cov(scaled[:, train], bias=True) for train in training])
-    means = np.array([rows[:, train].mean(1) for train in training])
-    slopes = select(covariance, np.array([len(train) for train in training])) * scales[-1] / scales[:-1]
+    centres, ranges = rows.mean(1), np.ptp(rows, axis=1)
+    scales = np.where(ranges > 0, ranges, 1)
+    scaled = (rows - centres[:, None]) / scales[:, None]
+    blocks = [scaled[:, start:stop] for start, stop in pairwise(edges)]
+    n = _TRAINING @ sizes
+    means = _TRAINING @ np.add.reduceat(scaled, edges[:-1], axis=1).T / n[:, None]
+    products = np.einsum("mb,bij->mij", _TRAINING / n[:, None], [block @ block.T for block in blocks])
+    covariance = products - means[:, :, None] * means[:, None]
+    means = centres + means * scales
+    slopes = select(covariance, n) * scales[-1] / scales[:-1]
     intercepts = means[:, -1] - (slopes * means[:, :-1]).sum(1)
-    block = np.repeat(np.arange(BLOCKS), sizes := [len(test) for _, test in folds])
-    predicted = intercepts[block] + np.einsum("ij,ji->i", slopes[block], rows[:-1])
-    errors, baseline = np.abs(target - predicted), np.abs(target - means[block, -1])
+    predicted = intercepts[:-1].repeat(sizes) + np.einsum("ij,ji->i", slopes[:-1].repeat(sizes, 0), rows[:-1])
+    errors, baseline = np.abs(target - predicted), np.abs(target - means[:-1, -1].repeat(sizes))
     shares, correlations = _relative_weights(covariance[-1], slopes[-1] != 0)
-    by_block = np.bincount(block, errors) / sizes, np.bincount(block, baseline) / sizes
+    by_block = (np.add.reduceat(each, edges[:-1]) / sizes for each in (errors, baseline))
     overall = errors.mean(), baseline.mean(), 1 - np.mean(errors**2) / target.var()
     return Fit(
         slopes[-1], float(intercepts[-1]), shares, correlations, predicted, *by_block, *overall, slopes[:-1]
     )
+
+
+def _rising_curve(load: Floats, power: Floats) -> tuple[Floats, Floats]:
+    """The points of the isotonic regression. scikit-learn's checks of its input take ten times as long as this."""
+    from scipy.optimize import isotonic_regression  # It is slow to import.
+
+    order = load.argsort()
+    load = load[order]
+    firsts, sizes = equal_runs(load)
+    return load[firsts], isotonic_regression(np.add.reduceat(power[order], firsts) / sizes, weights=sizes).x
 
 
 def fit_curve(rows: Floats, line: Fit) -> Fit | None:
@@ -98,19 +118,19 @@ def fit_curve(rows: Floats, line: Fit) -> Fit | None:
 
     Power rises steeply from idle and flattens near its cap, which a line cannot follow.
     """
-    from sklearn.isotonic import IsotonicRegression
-    from sklearn.model_selection import KFold
-
-    target, blocks = rows[-1], []
-    for slopes, (train, test) in zip(line.block_coefficients, KFold(BLOCKS).split(rows.T), strict=True):
-        load = slopes @ rows[:-1]
-        curve = IsotonicRegression(out_of_bounds="clip").fit(load[train], target[train])
-        blocks.append((curve.predict(load[test]), target[test]))
-    by_block = np.array([np.abs(predicted - measured).mean() for predicted, measured in blocks])
-    predicted = np.concatenate([predicted for predicted, _ in blocks])
+    target, edges = rows[-1], _block_edges(rows.shape[1])
+    predicted, losses = np.empty_like(target), 0
+    for block, (start, stop) in enumerate(pairwise(edges)):
+        load = line.block_coefficients[block] @ rows[:-1]
+        training = (np.concatenate([values[:start], values[stop:]]) for values in (load, target))
+        predicted[start:stop] = np.interp(load[start:stop], *_rising_curve(*training))
+        losses += np.abs(predicted[start:stop] - target[start:stop]).mean() >= line.block_errors[block]
+        if losses >= BLOCKS / 2:
+            return None
     errors = np.abs(predicted - target)
-    if errors.mean() > _CURVE_WINS * line.mae or (by_block < line.block_errors).sum() <= BLOCKS / 2:
+    if errors.mean() > _CURVE_WINS * line.mae:
         return None
+    by_block = np.add.reduceat(errors, edges[:-1]) / np.diff(edges)
     r2 = 1 - np.mean(errors**2) / target.var()
     return line._replace(predicted=predicted, block_errors=by_block, mae=errors.mean(), r2=r2)
 

@@ -10,28 +10,17 @@ import polars as pl
 
 from telemetry_assets.analyses.fleet import queues, supply, tables, waits
 from telemetry_assets.analyses.fleet.clusters import with_clusters
-from telemetry_assets.analyses.fleet.diagnosis import is_overcommitted as is_overcommitted
 from telemetry_assets.analyses.fleet.dumps import Dump, load_dumps
 from telemetry_assets.analyses.fleet.findings import conclude
 from telemetry_assets.analyses.fleet.section import section
 from telemetry_assets.analyses.fleet.survey import survey
-from telemetry_assets.analyses.fleet.tables import FLEET_DIAGNOSIS as FLEET_DIAGNOSIS
-from telemetry_assets.analyses.fleet.tables import FLEET_IMBALANCE as FLEET_IMBALANCE
-from telemetry_assets.analyses.fleet.tables import FLEET_QUEUES as FLEET_QUEUES
-from telemetry_assets.analyses.fleet.tables import FLEET_WAITS as FLEET_WAITS
-from telemetry_assets.analyses.fleet.tables import QUEUES_RESOLVE as QUEUES_RESOLVE
-from telemetry_assets.analyses.fleet.tables import USAGE_FITS_CAPACITY as USAGE_FITS_CAPACITY
-from telemetry_assets.analyses.fleet.tables import Survey
+from telemetry_assets.analyses.fleet.tables import (
+    Survey,
+)
 from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError
-from telemetry_assets.analyses.shared.base import Measure as Measure
-from telemetry_assets.analyses.shared.blocks import Chart as Chart
-from telemetry_assets.analyses.shared.statistics import mean_estimate as mean_estimate
-from telemetry_assets.catalogue.identity import UNKNOWN as UNKNOWN
 from telemetry_assets.catalogue.kubernetes import KINDS
-from telemetry_assets.schemas.checks import CheckResult as CheckResult
 from telemetry_assets.signals.clocks import UNZONED, clocks_differ, needs_zone
 from telemetry_assets.storage.experiment import Experiment
-from telemetry_assets.words import listing as listing
 
 _DEMAND = ("queue_pending_workloads", "queue_pending_gpus", "local_queue_pending_workloads")
 _QUANTITIES = (

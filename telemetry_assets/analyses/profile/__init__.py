@@ -18,11 +18,9 @@ from telemetry_assets.analyses.profile.tables import (
     frames,
 )
 from telemetry_assets.analyses.shared.base import Analysis, Conclusions, NotApplicableError
-from telemetry_assets.analyses.shared.blocks import Stats as Stats
 from telemetry_assets.analyses.shared.cells import suitable_step
 from telemetry_assets.signals.clocks import needs_zone, on_one_clock
 from telemetry_assets.storage.experiment import Experiment
-from telemetry_assets.words import duration as duration
 
 _MAX_CELLS = 10_000
 _NEEDS = "Statistics need a metric with numeric readings."

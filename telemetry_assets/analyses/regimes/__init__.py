@@ -8,14 +8,16 @@ import math
 from collections.abc import Iterator
 from heapq import nlargest
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from telemetry_assets.analyses.regimes.changes import beyond_noise, change_points, find_cycle
 from telemetry_assets.analyses.regimes.findings import conclude
 from telemetry_assets.analyses.regimes.gauges import (
+    GAUGES,
     MIN_WINDOWS,
     Panel,
     leading_signal,
@@ -23,19 +25,15 @@ from telemetry_assets.analyses.regimes.gauges import (
     panel_of,
     wanted,
 )
-from telemetry_assets.analyses.regimes.labels import IDLE as IDLE
-from telemetry_assets.analyses.regimes.labels import UNLABELLED as UNLABELLED
-from telemetry_assets.analyses.regimes.labels import UNPRODUCTIVE, evidence, label
+from telemetry_assets.analyses.regimes.labels import IDLE, UNPRODUCTIVE, label, with_evidence
 from telemetry_assets.analyses.regimes.section import section
 from telemetry_assets.analyses.regimes.tables import PERIODS, REGIMES, Regimes, frames
 from telemetry_assets.analyses.shared.align import in_steps
 from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError
-from telemetry_assets.analyses.shared.base import Measure as Measure
 from telemetry_assets.analyses.shared.cells import suitable_step
 from telemetry_assets.analyses.shared.machines import machine_series, machines
 from telemetry_assets.signals.clocks import needs_zone, on_one_clock
-from telemetry_assets.signals.clocks import seconds_between as seconds_between
-from telemetry_assets.signals.traces import DEFAULT_STALENESS, SECOND, STALE_CADENCES
+from telemetry_assets.signals.traces import DEFAULT_STALENESS, SECOND, STALE_CADENCES, Values
 from telemetry_assets.storage.experiment import Experiment
 
 _NEEDS = f"Needs at least {MIN_WINDOWS} readings of a machine's power, CPU use, load or GPU utilization."
@@ -44,13 +42,12 @@ _MAX_WINDOWS, _MAX_SEARCHED_MACHINES, _CHARTED_MACHINES = 2000, 100, 4
 _MIN_CYCLE_SWING = 0.01
 
 
-def _means(panel: Panel, edges: list[int]) -> Iterator[dict[str, float]]:
-    """For each period, the means of the gauges that were read in it."""
+def _means(panel: Panel, edges: list[int]) -> dict[str, Values]:
+    """Each gauge's mean in each period, or NaN where it was not read."""
     present = ~np.isnan(panel.values)
-    counts = np.add.reduceat(present, edges[:-1], axis=1, dtype=np.int64).T.tolist()
-    sums = np.add.reduceat(np.where(present, panel.values, 0), edges[:-1], axis=1).T.tolist()
-    for totals, readings in zip(sums, counts, strict=True):
-        yield {name: total / n for name, total, n in zip(panel.signals, totals, readings, strict=True) if n}
+    counts = np.add.reduceat(present, edges[:-1], axis=1, dtype=np.int64)
+    sums = np.add.reduceat(np.where(present, panel.values, 0), edges[:-1], axis=1)
+    return dict(zip(panel.signals, sums / np.where(counts, counts, np.nan), strict=True))
 
 
 def edges_of(panel: Panel) -> list[int]:
@@ -60,28 +57,42 @@ def edges_of(panel: Panel) -> list[int]:
     gaps = np.diff(panel.start) > max(DEFAULT_STALENESS, STALE_CADENCES * panel.step)
     silences = set((np.flatnonzero(gaps) + 1).tolist())
     edges = sorted({0, *change_points(rows, shifts), *silences, len(panel.start)})
-    states = [name if (name := label(means)[0]) in UNPRODUCTIVE else None for means in _means(panel, edges)]
+    states = [name if name in UNPRODUCTIVE else None for name in label(_means(panel, edges)).regime.tolist()]
     sides = dict(zip(edges[1:-1], pairwise(states), strict=True))
     fixed = silences | {edge for edge, (before, after) in sides.items() if before != after}
     edges = [edge for edge in edges if edge in fixed or sides.get(edge) != (IDLE, IDLE)]
     return beyond_noise(rows, shifts, edges, fixed)
 
 
-def _periods(panel: Panel) -> Iterator[dict[str, Any]]:
+class _Periods(NamedTuple):
+    """One machine's periods. `columns` has their times and the means of its gauges."""
+
+    trial: str
+    host: str
+    columns: dict[str, NDArray[Any]]
+
+
+def _periods(panel: Panel) -> _Periods:
     edges = edges_of(panel)
-    for (first, last), means in zip(pairwise(edges), _means(panel, edges), strict=True):
-        regime, decider = label(means)
-        traffic = [means[name] for name in ("received", "sent") if name in means]
-        yield means | {
-            "trial": panel.trial,
-            "entity": panel.host,
-            "start": int(panel.start[first]),
-            "stop": int(panel.start[last - 1]) + panel.step,
-            "seconds": (last - first) * panel.step / SECOND,
-            "regime": regime,
-            "evidence": evidence(means, decider),
-            "network_bytes_per_second": max(traffic, default=None),
-        }
+    first, last = np.array(edges[:-1]), np.array(edges[1:])
+    times = {"start": panel.start[first], "stop": panel.start[last - 1] + panel.step}
+    seconds = (last - first) * panel.step / SECOND
+    return _Periods(panel.trial, panel.host, {**times, "seconds": seconds, **_means(panel, edges)})
+
+
+def _table(found: list[_Periods]) -> pl.DataFrame:
+    sizes = [len(own.columns["start"]) for own in found]
+    unread = [np.full(size, np.nan) for size in sizes]
+    columns = {
+        name: np.concatenate([own.columns.get(name, nans) for own, nans in zip(found, unread, strict=True)])
+        for name in ("start", "stop", "seconds", *GAUGES)
+    }
+    owners = pl.DataFrame([own[:2] for own in found], ["trial", "entity"], orient="row")
+    periods = pl.DataFrame(columns | label(columns)._asdict(), nan_to_null=True).with_columns(
+        *owners[np.arange(len(found)).repeat(sizes)],
+        network_bytes_per_second=pl.max_horizontal("received", "sent"),
+    )
+    return REGIMES.conform(with_evidence(periods))
 
 
 def _cycles(experiment: Experiment, series: pl.DataFrame) -> Iterator[dict[str, Any]]:
@@ -117,17 +128,17 @@ def compute(experiment: Experiment) -> Regimes:
     for group in series.sort("step").partition_by("step"):
         for machine in machines(experiment, group, step := group["step"][0]):
             if panel := panel_of(machine, step):
-                periods += (own := list(_periods(panel)))
-                examples.append(((len({period["regime"] for period in own}), len(own)), panel))
+                periods.append(own := _periods(panel))
+                regimes = label(own.columns).regime.tolist()
+                examples.append(((len(set(regimes)), len(regimes)), panel))
                 examples = nlargest(_CHARTED_MACHINES, examples, key=lambda pair: pair[0])
     if not periods:
         raise NotApplicableError(withheld or _NEEDS)
     hosts = series["host"].unique().sort()
     searched = hosts.gather_every(math.ceil(len(hosts) / _MAX_SEARCHED_MACHINES))
     leaders = series.filter(pl.col("host").is_in(searched.implode()), may_lead())
-    regimes = REGIMES.conform(REGIMES.from_rows(periods))
     cycles = PERIODS.conform(PERIODS.from_rows(_cycles(experiment, leaders)))
-    return Regimes(regimes, cycles, len(searched), [panel for _, panel in examples], withheld)
+    return Regimes(_table(periods), cycles, len(searched), [panel for _, panel in examples], withheld)
 
 
 ANALYSIS = Analysis(

@@ -1,8 +1,15 @@
 """What a period's means say about the work in it. Each resource is compared with the level that counts as full."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
 
 from telemetry_assets.analyses.regimes.gauges import GAUGES, POWER
+from telemetry_assets.signals.traces import Values
 from telemetry_assets.words import amount
 
 IDLE, MIXED, UNLABELLED = "idle", "mixed", "unlabelled"
@@ -37,46 +44,74 @@ _IDLE_LOAD = 0.3
 _SHOWN = ("cpu_percent", "gpu_percent", "memory_percent", "disk_busy_percent", POWER)
 
 
-def _limits(means: Mapping[str, float]) -> dict[str, tuple[str, float]]:
-    limits, (low, high) = dict(_BOUND_FROM), _GIGABIT_CEILING
-    if (link := means.get("link", 0)) > 0:
-        limits |= dict.fromkeys(("received", "sent"), ("network-bound", _FULL_LINK_SHARE * link))
-    elif low <= max(means.get("received", 0), means.get("sent", 0)) <= high:
-        limits |= dict.fromkeys(("received", "sent"), ("network-bound", low))
-    if "disk_busy_percent" not in means:
-        limits |= dict.fromkeys(("disk_read", "disk_written"), ("I/O-bound", _DISK_BYTES))
-    return {name: limit for name, limit in limits.items() if name in means}
+class Labels(NamedTuple):
+    """For each period, its regime, the gauge that decides it or "", and the level from which that gauge is full."""
+
+    regime: NDArray[np.str_]
+    decider: NDArray[np.str_]
+    full_from: Values
 
 
-def label(means: Mapping[str, float]) -> tuple[str, str | None]:
-    """The regime, and the gauge that decides it. `means` has the gauges that were read in the period."""
-    quiet = _IDLE_BELOW if "cpu_percent" in means else _IDLE_BELOW | {"load": _IDLE_LOAD}
-    sees_work = means.keys() & {"cpu_percent", "gpu_percent", "load"}
-    if sees_work and all(means[name] < level for name, level in quiet.items() if name in means):
-        return IDLE, None
-    limits = _limits(means)
-    if full := {name: means[name] / level for name, (_, level) in limits.items() if means[name] >= level}:
-        # A processor that feeds a busy GPU, or works through a full memory, is busy too.
-        decider = max(full, key=lambda name: (name != "cpu_percent", name != "memory_percent", full[name]))
-        return limits[decider][0], decider
-    others = [
-        means[name] / level
-        for name, (_, level) in limits.items()
-        if name not in ("cpu_percent", "memory_percent")
-    ]
-    if means.get("cpu_percent", 0) >= _ONLY_BUSY_FROM and max(others, default=0) < _OTHERS_BELOW:
-        return limits["cpu_percent"][0], "cpu_percent"
-    return (MIXED if means.keys() & {"cpu_percent", "gpu_percent"} else UNLABELLED), None
+def _limits(means: Mapping[str, Values]) -> dict[str, tuple[str, Values | float]]:
+    """Each gauge's regime, and the level from which it holds. That is NaN where the gauge cannot tell."""
+    low, high = _GIGABIT_CEILING
+    traffic, link = np.fmax(means["received"], means["sent"]), means["link"]
+    at_ceiling = np.where((low <= traffic) & (traffic <= high), low, np.nan)
+    network = "network-bound", np.where(link > 0, _FULL_LINK_SHARE * link, at_ceiling)
+    disk = "I/O-bound", np.where(np.isnan(means["disk_busy_percent"]), _DISK_BYTES, np.nan)
+    return {**_BOUND_FROM, "received": network, "sent": network, "disk_read": disk, "disk_written": disk}
 
 
-def evidence(means: Mapping[str, float], decider: str | None) -> str:
-    stand_ins = () if "cpu_percent" in means else ("load",)
-    names = [name for name in dict.fromkeys((decider, *stand_ins, *_SHOWN)) if name and name in means]
-    figures = [f"{GAUGES[name].label} {amount(round(means[name], 1), GAUGES[name].unit)}" for name in names]
-    if decider:
-        level = _limits(means)[decider][1]
-        bound = f"bound from {amount(level, GAUGES[decider].unit)}"
-        if decider in ("received", "sent") and not means.get("link", 0) > 0:
-            bound += ", if the link carries 1 Gbit/s"
-        figures[0] += f" ({bound if means[decider] >= level else 'no other recorded resource is busy'})"
-    return ", ".join(figures)
+def label(means: Mapping[str, Values]) -> Labels:
+    """`means` has each gauge's mean in each period, or NaN where it was not read."""
+    unread = np.full_like(next(iter(means.values())), np.nan, float)
+    means = defaultdict(lambda: unread, means)
+    cpu, limits = means["cpu_percent"], _limits(means)
+    sees_use = ~np.isnan(np.fmax(cpu, means["gpu_percent"]))
+    works = np.any([means[name] >= level for name, level in _IDLE_BELOW.items()], axis=0)
+    works |= np.isnan(cpu) & (means["load"] >= _IDLE_LOAD)
+    idle = (sees_use | ~np.isnan(means["load"])) & ~works
+
+    names = np.array(list(limits))
+    levels = np.array([np.full_like(unread, level) for _, level in limits.values()])
+    fullness = np.fmax(np.array([means[name] for name in limits]) / levels, 0)
+    # A processor that feeds a busy GPU, or works through a full memory, is busy too.
+    others = fullness * ((names != "cpu_percent") & (names != "memory_percent"))[:, None]
+    memory_row, cpu_row = map(list(limits).index, ("memory_percent", "cpu_percent"))
+    only_busy = (cpu >= _ONLY_BUSY_FROM) & (others.max(0) < _OTHERS_BELOW)
+    row = np.select(
+        [idle, others.max(0) >= 1, fullness[memory_row] >= 1, (fullness[cpu_row] >= 1) | only_busy],
+        [-1, others.argmax(0), memory_row, cpu_row],
+        -1,
+    )
+    bound = np.array([regime for regime, _ in limits.values()])[row]
+    regime = np.where(row >= 0, bound, np.where(idle, IDLE, np.where(sees_use, MIXED, UNLABELLED)))
+    return Labels(regime, np.where(row >= 0, names[row], ""), levels[row, np.arange(len(row))])
+
+
+def _amounts(values: pl.Series, unit: str) -> pl.Series:
+    distinct = values.drop_nulls().unique()
+    spelled = [amount(value, unit) for value in distinct]
+    return values.replace_strict(distinct, spelled, default=None, return_dtype=pl.String)
+
+
+def with_evidence(periods: pl.DataFrame) -> pl.DataFrame:
+    """Put the figures behind each label into words. `periods` has all gauges, and the columns of `Labels`."""
+
+    def figure(name: str) -> pl.Expr:
+        gauge = GAUGES[name]
+        return f"{gauge.label} " + pl.lit(_amounts(periods[name].round(1), gauge.unit))
+
+    def deciding(name: str) -> pl.Expr:
+        bound = "bound from " + pl.lit(_amounts(periods["full_from"], GAUGES[name].unit))
+        if name in ("received", "sent"):
+            assumed = bound + ", if the link carries 1 Gbit/s"
+            bound = pl.when(pl.col("link") > 0).then(bound).otherwise(assumed)
+        alone = pl.lit("no other recorded resource is busy")
+        reason = pl.when(pl.col(name) >= pl.col("full_from")).then(bound).otherwise(alone)
+        return pl.when(decider=name).then(pl.format("{} ({})", figure(name), reason))
+
+    figures = [deciding(name) for name in periods["decider"].unique() if name]
+    figures.append(pl.when(pl.col("cpu_percent").is_null()).then(figure("load")))
+    figures += [pl.when(pl.col("decider") != name).then(figure(name)) for name in _SHOWN]
+    return periods.with_columns(evidence=pl.concat_str(figures, separator=", ", ignore_nulls=True))

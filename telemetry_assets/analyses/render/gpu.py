@@ -150,10 +150,7 @@ def _centred(trace: Trace) -> Trace:
 def _gpus(experiment: Experiment, series: pl.DataFrame) -> Iterator[tuple[int, dict[str, Trace]]]:
     """Each GPU's worker and its signals by metric, in the order of `series`."""
     for batch in experiment.batches(series):
-        readings = experiment.readings(batch)
-        signals = split_traces(
-            readings if batch["rate"].any() else readings.drop("interval_seconds"), "series"
-        )
+        signals = split_traces(experiment.readings(batch), "series")
         gpus = batch.group_by("worker", "entity", maintain_order=True).agg("quantity", "series")
         for worker, _, quantities, numbers in gpus.iter_rows():
             yield worker, {name: _centred(signals[at]) for name, at in zip(quantities, numbers, strict=True)}

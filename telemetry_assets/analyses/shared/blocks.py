@@ -69,7 +69,7 @@ def rows(title: str, frame: pl.DataFrame, columns: Mapping[str, str], note: str 
     shown = shown.with_columns(
         pl.col(pl.Datetime).dt.strftime("%Y-%m-%d %H:%M:%S"), pl.col(pl.Float64).round_sig_figs(_DIGITS)
     )
-    return Rows(title, list(columns.values()), [list(row) for row in shown.rows()], frame.height, note)
+    return Rows(title, list(columns.values()), list(map(list, shown.rows())), frame.height, note)
 
 
 def _is_filled(column: pl.Series) -> bool:

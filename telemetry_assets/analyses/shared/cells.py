@@ -7,7 +7,7 @@ function that builds that table. An analysis that uses this reads `signals`, `al
 import polars as pl
 
 from telemetry_assets.signals.builder import split_traces
-from telemetry_assets.signals.grid import grid_trace
+from telemetry_assets.signals.grid import cell_means
 from telemetry_assets.signals.traces import SECOND, Trace
 from telemetry_assets.storage.experiment import Experiment
 
@@ -45,5 +45,5 @@ def cell_traces(experiment: Experiment, series: pl.DataFrame, step: int) -> dict
         if step == stored:
             return traces
         traces = {number: Trace(cells.time + stored // 2, cells.value) for number, cells in traces.items()}
-    grids = {number: grid_trace(trace, step, 0) for number, trace in traces.items()}
-    return {number: Trace(time, value).where(samples > 0) for number, (time, value, samples) in grids.items()}
+    means = {number: cell_means(trace, step) for number, trace in traces.items()}
+    return {number: Trace(cell * step, value) for number, (cell, value, _) in means.items()}

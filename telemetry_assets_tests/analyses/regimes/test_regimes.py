@@ -80,7 +80,7 @@ def test_noise_has_no_cycle(memory):
     ],
 )
 def test_labels(means, expected):
-    assert label(means)[0] == expected
+    assert label({name: np.array([mean], float) for name, mean in means.items()}).regime == [expected]
 
 
 def test_the_recorded_programs_that_write_are_the_io_bound_periods():
