@@ -1,4 +1,4 @@
-"""100 M samples through every analysis, against a tenth of them."""
+"""A week of 1,000 GPUs and a day of 10,000 through every analysis, each against a tenth of its GPUs."""
 
 import math
 import shutil
@@ -13,17 +13,18 @@ from playwright.sync_api import Error, sync_playwright
 from benchmarks.harness import BenchmarkError, Row, Run, require_whole_run, telemetry, timed, times
 from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.tables import open_experiment
-from telemetry_assets.words import amount
+from telemetry_assets.words import amount, count
 
-_GPUS, _GPUS_A_HOST, _DAYS, _MINUTES_A_DAY, _METRICS = 1000, 8, 7, 1440, 10
+_GPUS_AND_DAYS = ((1000, 7), (10_000, 1))
+_GPUS_PER_HOST, _MINUTES_PER_DAY, _METRICS = 8, 1440, 10
 _START = datetime(2025, 3, 3, tzinfo=UTC)
 _JOB_MINUTES = 120
 _MEMORY_MIB = 81_920
 
 
 def _day(random: np.random.Generator, gpus: int, day: int) -> pl.DataFrame:
-    """A row a GPU and minute. Jobs of two hours each are idle, starved of input, or busy."""
-    shape = (_MINUTES_A_DAY // _JOB_MINUTES, gpus)
+    """One row per GPU and minute. Jobs of two hours each are idle, starved of input, or busy."""
+    shape = (_MINUTES_PER_DAY // _JOB_MINUTES, gpus)
     state = np.repeat(random.choice(3, shape, p=(0.2, 0.2, 0.6)), _JOB_MINUTES, axis=0).ravel()
     working = state > 0
 
@@ -49,7 +50,7 @@ def _day(random: np.random.Generator, gpus: int, day: int) -> pl.DataFrame:
     minutes = pl.datetime_range(first, first + timedelta(days=1), "1m", closed="left", eager=True)
     cards = pl.DataFrame(
         {
-            "Hostname": [f"node{gpu // _GPUS_A_HOST:03d}" for gpu in range(gpus)],
+            "Hostname": [f"node{gpu // _GPUS_PER_HOST:03d}" for gpu in range(gpus)],
             "UUID": [f"GPU-{zlib.crc32(bytes(gpu + 1)):08x}-{gpu:04d}" for gpu in range(gpus)],
             "modelName": "NVIDIA A100-SXM4-80GB",
         }
@@ -58,11 +59,11 @@ def _day(random: np.random.Generator, gpus: int, day: int) -> pl.DataFrame:
     return rows.with_columns(pl.Series(f"DCGM_FI_{name}", values) for name, values in metrics.items())
 
 
-def write(folder: Path, gpus: int) -> float:
-    """A Parquet file a day. Returns the joules that the GPUs drew, to within a minute at either end."""
+def write(folder: Path, gpus: int, days: int) -> float:
+    """One Parquet file per day. Returns the joules that the GPUs drew, to within a minute at either end."""
     folder.mkdir(parents=True)
     random, joules = np.random.default_rng(0), 0.0
-    for day in range(_DAYS):
+    for day in range(days):
         readings = _day(random, gpus, day)
         readings.write_parquet(folder / f"dcgm-day{day + 1}.parquet")
         joules += 60 * float(readings["DCGM_FI_DEV_POWER_USAGE"].sum())
@@ -70,20 +71,20 @@ def write(folder: Path, gpus: int) -> float:
     return joules
 
 
-def _samples(gpus: int) -> int:
-    return gpus * _METRICS * _DAYS * _MINUTES_A_DAY
+def _samples(gpus: int, days: int) -> int:
+    return gpus * _METRICS * days * _MINUTES_PER_DAY
 
 
-def _checked_run(home: Path, data: Path, gpus: int) -> Run:
-    joules = write(data, gpus)
+def _checked_run(home: Path, data: Path, gpus: int, days: int) -> Run:
+    joules = write(data, gpus, days)
     run = timed(telemetry(home, "run", data))
     experiment = open_experiment(Home(home), data.name)
     require_whole_run(experiment.table("checks"))
     stored = experiment.table("files")["stored"].sum()
     counted = float(experiment.table("energy_totals").filter("counted")["joules"].sum())
-    if stored != _samples(gpus) or not math.isclose(counted, joules, rel_tol=1e-3):
+    if stored != _samples(gpus, days) or not math.isclose(counted, joules, rel_tol=1e-3):
         raise BenchmarkError(
-            f"{_samples(gpus):,} samples and {joules:.0f} J went in; {stored:,} and {counted:.0f} J came out."
+            f"{_samples(gpus, days):,} samples and {joules:.0f} J went in; {stored:,} and {counted:.0f} J came out."
         )
     return run
 
@@ -104,19 +105,23 @@ def _opens(report: Path) -> bool:
     return not errors
 
 
-def measure(folder: Path, scale: float) -> list[Row]:
-    few = max(1, round(_GPUS * scale / 10))
-    tenth = _checked_run(folder / "small-home", folder / "tenth", few)
-    whole = _checked_run(folder / "home", folder / "fleet", 10 * few)
+def _against_a_tenth(folder: Path, few: int, days: int) -> Row:
+    tenth = _checked_run(folder / "small-home", folder / "tenth", few, days)
+    whole = _checked_run(folder / "home", folder / "fleet", 10 * few, days)
     report = Path(Home(folder / "home").report("fleet").path)
     ratio, size, opens = whole.seconds / tenth.seconds, report.stat().st_size, _opens(report)
+    return Row(
+        f"{10 * few:,} GPUs for {count(days, 'day')}: {_samples(10 * few, days):,} samples",
+        str(whole),
+        f"A tenth of it: {tenth}",
+        f"{times(ratio)} its time; a report of {amount(size, 'B')} that {'opens' if opens else 'does not open'}",
+        "at most 12, under 4 GB; under 15 MB, and opens",
+        ratio <= 12 and whole.peak_bytes < 4e9 and size < 15e6 and opens,
+    )
+
+
+def measure(folder: Path, scale: float) -> list[Row]:
     return [
-        Row(
-            f"{_samples(10 * few):,} samples of {10 * few:,} GPUs through every analysis",
-            str(whole),
-            f"A tenth of it: {tenth}",
-            f"{times(ratio)} its time; a report of {amount(size, 'B')} that {'opens' if opens else 'does not open'}",
-            "at most 12, under 4 GB; under 15 MB, and opens",
-            ratio <= 12 and whole.peak_bytes < 4e9 and size < 15e6 and opens,
-        )
+        _against_a_tenth(folder / str(gpus), max(1, round(gpus * scale / 10)), days)
+        for gpus, days in _GPUS_AND_DAYS
     ]

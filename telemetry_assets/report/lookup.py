@@ -11,6 +11,8 @@ from telemetry_assets import words
 from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.catalogue.metrics import CATALOGUE
 from telemetry_assets.report.headline import Row
+from telemetry_assets.signals.builder import split_traces
+from telemetry_assets.signals.traces import equal_runs
 from telemetry_assets.storage.experiment import Experiment
 
 _NOUNS = {"node": "host", "gpu": "GPU", "pod": "pod"}
@@ -50,11 +52,12 @@ def _step_means(experiment: Experiment, series: pl.DataFrame, steps: int) -> np.
     """A row per series and a column per step. `series` has each one's `origin` and `step` in microseconds."""
     means = np.full((series.height, steps + 1), np.nan)
     for batch in experiment.batches(series.with_row_index("row").sort("series"), ("series",)):
-        at = ((pl.col("time").to_physical() - pl.col("origin")) / pl.col("step")).round().cast(pl.Int64)
-        readings = experiment.readings(batch, "row", "origin", "step")
-        cells = readings.group_by("row", at=at.clip(0, steps)).agg(pl.mean("value").round_sig_figs(4))
-        means[cells["row"].to_numpy(), cells["at"].to_numpy()] = cells["value"].to_numpy()
-    return means
+        traces = split_traces(experiment.readings(batch), "series")
+        for number, row, origin, step in batch.select("series", "row", "origin", "step").iter_rows():
+            at = np.rint((traces[number].time - origin) / step).clip(0, steps)
+            firsts, sizes = equal_runs(at)
+            means[row, at[firsts].astype(int)] = np.add.reduceat(traces[number].value, firsts) / sizes
+    return pl.Series(means.ravel()).round_sig_figs(4).to_numpy().reshape(means.shape)
 
 
 def _label(row: Row) -> str:
