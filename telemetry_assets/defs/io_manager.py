@@ -93,7 +93,5 @@ class WarehouseIOManager(dg.IOManager):
 
     def _describe(self, asset: str, draft: Path, target: UPath) -> dict[str, Any]:
         if asset in TABLES:
-            return metadata.table_metadata(
-                TABLES[asset], pl.scan_parquet(draft, glob=False).drop(EXPERIMENT.name)
-            )
+            return metadata.table_metadata(TABLES[asset], draft)
         return {"path": dg.MetadataValue.path(str(target))} if draft.stat().st_size else {}

@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 import polars as pl
+import pyarrow.parquet as pq
 
 from telemetry_assets.analyses.shared.base import Result
 from telemetry_assets.report.headline import findings_and_figures
@@ -48,9 +50,11 @@ def _preview(head: pl.DataFrame) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def table_metadata(table: Table, stored: pl.LazyFrame) -> dict[str, Any]:
+def table_metadata(table: Table, file: Path) -> dict[str, Any]:
     """The columns are the file's own, since a table of features has more than it declares."""
-    rows, head = stored.select(pl.len()).collect().item(), stored.head(_PREVIEW_ROWS).collect()
+    rows = pq.read_metadata(file).num_rows
+    stored = pl.scan_parquet(file, glob=False).drop(EXPERIMENT.name)
+    head = stored.head(_PREVIEW_ROWS).collect() if rows else stored.collect_schema().to_frame()
     further = tuple(
         Column(name, dtype, "") for name, dtype in head.schema.items() if name not in table.schema
     )

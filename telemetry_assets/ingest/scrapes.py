@@ -75,8 +75,8 @@ def _one_spelling_per_bound(series: pl.DataFrame) -> pl.DataFrame:
             "name", pl.coalesce(spelling.cast(pl.Float64, strict=False).cast(pl.String), spelling)
         )
         if series.select((spelling != usual).any()).item():
-            respelt = pl.col("labels").str.replace(pattern, pl.format(f'"{label}":"{{}}"', usual))
-            series = series.with_columns(labels=pl.coalesce(respelt, "labels"))
+            fixed = pl.col("labels").str.replace(pattern, pl.format(f'"{label}":"{{}}"', usual))
+            series = series.with_columns(labels=pl.coalesce(fixed, "labels"))
     return series
 
 
@@ -103,11 +103,9 @@ class ScrapeBuilder:
     def __iter__(self) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         if not self._pieces:
             return
-        local = _one_spelling_per_bound(pl.concat(piece.series for piece in self._pieces))
-        series = self._distinct(local)
-        numbers = local.join(series, on=_IDENTITY, nulls_equal=True, maintain_order="left")["raw_series"]
+        series, numbers = self._number_series()
         ends = np.cumsum([piece.series.height for piece in self._pieces])
-        numbered = map(self._numbered, self._pieces, np.split(numbers.to_numpy(), ends[:-1]))
+        numbered = map(self._numbered, self._pieces, np.split(numbers, ends[:-1]))
         batches = list(in_batches(series, ["raw_series"], streamed=True))
         firsts = np.array([batch["raw_series"][0] for batch in batches])
         wanted = self._settings.filter
@@ -121,6 +119,18 @@ class ScrapeBuilder:
                 described = batch.select(*_IDENTITY, "raw_series", "type", "format", "clock", "ambient")
                 self._stored.append(described.join(_movement(readings, self._settings), on="raw_series"))
                 yield readings, batch
+
+    def _number_series(self) -> tuple[pl.DataFrame, np.ndarray]:
+        """The distinct series, and the number of each piece's series in turn."""
+        # Every piece may list every series, so this list is streamed and never copied.
+        local = pl.concat(piece.series for piece in self._pieces).lazy()
+        given = local.group_by(*_IDENTITY, "type", "format", "clock").agg(pl.sum("samples")).collect()
+        normalized = _one_spelling_per_bound(given)
+        series = self._distinct(normalized)
+        found = normalized.join(series, on=_IDENTITY, nulls_equal=True, maintain_order="left")
+        known = given.select(*_IDENTITY, found["raw_series"]).unique().lazy()
+        numbered = local.join(known, on=_IDENTITY, how="left", nulls_equal=True, maintain_order="left")
+        return series, numbered.select("raw_series").collect().to_series().to_numpy()
 
     def _distinct(self, local: pl.DataFrame) -> pl.DataFrame:
         series = local.group_by(_IDENTITY).agg(

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -13,6 +14,7 @@ from telemetry_assets.errors import TelemetryError
 UTC_TIME = pl.Datetime("us", "UTC")
 # Where files without a clock begin. It keeps them in line with each other, and no time up to its year is a date.
 NOMINAL_START = datetime(2000, 1, 1, tzinfo=UTC)
+_LABELS = json.JSONEncoder(sort_keys=True, ensure_ascii=False, separators=(",", ":"))
 
 
 class SchemaError(TelemetryError):
@@ -69,12 +71,12 @@ class Table:
     key: tuple[str, ...] = ()
     further_columns: str | None = None
 
-    @property
+    @cached_property
     def schema(self) -> pl.Schema:
         return pl.Schema({column.name: column.dtype for column in self.columns})
 
     def empty(self) -> pl.DataFrame:
-        return pl.DataFrame(schema=self.schema)
+        return self.schema.to_frame()
 
     def from_rows(self, rows: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
         """Build the table from dictionaries; a column that a row leaves out is null."""
@@ -83,6 +85,8 @@ class Table:
     def conform(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Give a frame this table's columns, types and row order, with null for NaN and infinity."""
         schema = self.schema
+        if frame.is_empty() and frame.schema == schema:
+            return frame.clone()
         if missing := [name for name in schema if name not in frame.columns]:
             raise SchemaError(f"Table {self.name} lacks the columns {', '.join(missing)}.")
         further = [name for name in frame.columns if name not in schema and name != EXPERIMENT.name]
@@ -111,4 +115,4 @@ class Artifact:
 def encode_labels(labels: Mapping[str, str | None]) -> str:
     """Spell a label set one way, so that equal sets are equal text. An empty label is an absent one."""
     present = {key: value for key, value in labels.items() if value}
-    return json.dumps(present, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
+    return _LABELS.encode(present)

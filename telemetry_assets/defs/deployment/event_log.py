@@ -5,8 +5,9 @@ which is most of the time of a small run. The files are the same, so either clas
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import sqlalchemy
@@ -22,7 +23,7 @@ _FLUSH_AFTER = ("STEP_START", "STEP_FAILURE", "PIPELINE_", "ENGINE_EVENT")
 class PooledEventLog(SqliteEventLogStorage):
     def __init__(self, base_dir: str, inst_data: ConfigurableClassData | None = None) -> None:
         self._engines: dict[str, sqlalchemy.Engine] = {}
-        self._tables: set[str] = set()
+        self._known: set[tuple[str, str]] = set()
         self._confirmed: dict[tuple[str, str], float] = {}
         super().__init__(base_dir, inst_data)
 
@@ -54,11 +55,20 @@ class PooledEventLog(SqliteEventLogStorage):
         with self._db_lock, self._engine(shard).begin() as connection:
             yield connection
 
+    def _has(self, kind: str, name: str, ask: Callable[[str], bool]) -> bool:
+        """Dagster asks about its own schema before most queries, and never drops a part of it."""
+        if (kind, name) not in self._known and ask(name):
+            self._known.add((kind, name))
+        return (kind, name) in self._known
+
     def has_table(self, table_name: str) -> bool:
-        """Dagster asks before most queries, and never drops a table."""
-        if table_name not in self._tables:
-            self._tables = set(sqlalchemy.inspect(self._engine(INDEX_SHARD_NAME)).get_table_names())
-        return table_name in self._tables
+        return self._has("table", table_name, super().has_table)
+
+    def has_secondary_index(self, name: str) -> bool:
+        return self._has("index", name, super().has_secondary_index)
+
+    def _has_asset_key_col_on_connection(self, conn: sqlalchemy.Connection, column_name: str) -> bool:
+        return self._has("column", column_name, partial(super()._has_asset_key_col_on_connection, conn))
 
     def has_dynamic_partition(self, partitions_def_name: str, partition_key: str) -> bool:
         """A run asks twice for each input and output, so a yes is remembered for a moment."""
@@ -81,7 +91,7 @@ class PooledEventLog(SqliteEventLogStorage):
                 connection.exec_driver_sql("pragma wal_checkpoint(passive)")
 
     def _close(self) -> None:
-        self._tables = set()
+        self._known.clear()
         while self._engines:
             self._engines.popitem()[1].dispose()
 

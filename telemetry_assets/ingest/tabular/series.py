@@ -1,7 +1,7 @@
 """Builds series and samples from a table's columns."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -60,9 +60,14 @@ def refuse_many_series(count: int, document: Document) -> None:
         )
 
 
-def series_frame(rows: Iterable[SeriesRow]) -> pl.DataFrame:
-    """The series, numbered from 0."""
-    return pl.DataFrame([(index, *row) for index, row in enumerate(rows)], schema=SERIES, orient="row")
+def series_frame(rows: Iterable[tuple[str | None, ...]]) -> pl.DataFrame:
+    """The series, numbered from 0. Each row has the fields of a `SeriesRow`."""
+    columns = {}
+    for name, texts in zip(SeriesRow._fields, zip(*rows, strict=True), strict=False):
+        # Gathered texts share their memory, and a wide table repeats each label set once per column.
+        numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+        columns[name] = pl.Series(list(numbers), dtype=pl.String).gather(list(map(numbers.get, texts)))
+    return pl.DataFrame(columns).with_row_index("series") if columns else SERIES.to_frame()
 
 
 def samples_frame(
@@ -92,7 +97,7 @@ def readings(
     timed = ~untimed.to_numpy()
     microseconds, lines = times.to_physical().fill_null(0).to_numpy(), sheet.lines.to_numpy()
     wide = _Groups(labels, [], sheet) if any(isinstance(column.name, str) for column in columns) else None
-    rows: list[SeriesRow] = []
+    rows: list[tuple[str | None, ...]] = []
     parts = []
     for column in columns:
         per_row = [cells for cells in (column.name, column.units) if isinstance(cells, pl.Series)]
@@ -149,10 +154,11 @@ def _usable(sheet: Sheet, column: Column, timed: np.ndarray) -> np.ndarray:
     return keep & values.is_not_null().to_numpy()
 
 
-def _series_rows(column: Column, groups: _Groups, used: np.ndarray, document: Document) -> list[SeriesRow]:
+def _series_rows(
+    column: Column, groups: _Groups, used: np.ndarray, document: Document
+) -> Iterator[tuple[str | None, ...]]:
     names = groups.each(column.name)
     units = groups.each(column.numbers.unit if column.units is None else column.units)
-    rows = []
     for index in np.flatnonzero(used).tolist():
         name, labels, encoded = names[index] or "", groups.labels[index], groups.encoded[index]
         if name.endswith("}") and (selector := parse_selector(name)):
@@ -161,5 +167,4 @@ def _series_rows(column: Column, groups: _Groups, used: np.ndarray, document: Do
             name, labels = labels["__name__"] or name, {**labels, "__name__": None}
         if labels is not groups.labels[index]:
             encoded = encode_labels(labels)
-        rows.append(SeriesRow(name or name_from_file(document), encoded, units[index], column.type))
-    return rows
+        yield name or name_from_file(document), encoded, units[index], column.type
