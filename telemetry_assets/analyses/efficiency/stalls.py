@@ -39,9 +39,11 @@ _CELL = ("job", "cell")
 def _cells(readings: pl.DataFrame) -> pl.DataFrame:
     """One row per job and step, with the GPU that is behind and the state of those that spin."""
     busy, watts = pl.col("utilization_percent"), pl.col("power_watts")
+    # Readings are in order of GPU and time, and grouping runs of rows is many times faster than hashing keys.
     each = (
-        readings.group_by(*_CELL, "gpu", maintain_order=True)
-        .agg(pl.col("utilization_percent", "power_watts", "pif").mean(), pl.first("step", "named"))
+        readings.sort("job", maintain_order=True)
+        .group_by(run=pl.struct(*_CELL, "gpu").rle_id().set_sorted(), maintain_order=True)
+        .agg(pl.mean("utilization_percent", "power_watts", "pif"), pl.first(*_CELL, "gpu", "step", "named"))
         .with_columns(lags=busy < BUSY_FROM_PERCENT, spins=busy >= _SPINNING_PERCENT)
     )
     cells = each.group_by(_CELL).agg(
