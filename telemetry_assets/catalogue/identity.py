@@ -9,6 +9,7 @@ from typing import NamedTuple
 from telemetry_assets.catalogue.metric import Kind, Labels, RawSeries
 
 UNKNOWN = "unknown"
+HOSTLESS_KINDS = ("queue", "nodegroup", "site")
 
 # Each role's labels, best first. The `label_names` setting maps a site's own label onto a role.
 ROLES: dict[str, tuple[str, ...]] = {

@@ -13,7 +13,7 @@ import polars as pl
 from telemetry_assets import words
 from telemetry_assets.ingest.cache import Piece
 from telemetry_assets.ingest.checks import input_checks, input_notes
-from telemetry_assets.ingest.file_hosts import with_hosts
+from telemetry_assets.ingest.file_hosts import with_hosts, with_stated_host
 from telemetry_assets.ingest.job_records import build_jobs, in_batches, job_spans
 from telemetry_assets.ingest.ledger import FATES, Ledger
 from telemetry_assets.ingest.limits import refuse_large_grid
@@ -206,11 +206,12 @@ def input_tables(
     if lost := sorted(found.unplaced.intersection(earlier.files)):
         raise BlockedError(quality.READABLE.failed(f"{lost[0]}: {COPIED} The stored results stand.", lost))
     ledger.reject(found.gather("rejects"), pl.repeat(True, pl.len()), pl.col("reason"))
-    events = found.gather("events")
+    names = list(found.numbers)
+    events = with_stated_host(found.gather("events"), "host", names, settings)
     spans, unpaired = build_spans(events, ledger, settings)
-    jobs = build_jobs(found.gather("jobs"), ledger, settings)
+    jobs = build_jobs(with_stated_host(found.gather("jobs"), "node_list", names, settings), ledger, settings)
     records = pl.concat([build_records(found.gather("records"), ledger), unpaired], how="diagonal")
-    readings, assumed = with_hosts(list(found.readings()), list(found.numbers), settings)
+    readings, assumed = with_hosts(list(found.readings()), names, settings)
     scrapes = ScrapeBuilder(readings, ledger, settings, scratch)
     yield "raw_scrapes", ReadingBatches(scrapes, "raw_series")
     if not ledger.counts["stored"].total():

@@ -11,7 +11,7 @@ from itertools import takewhile
 import numpy as np
 import polars as pl
 
-from telemetry_assets.catalogue.identity import ROLES, kind_of, role
+from telemetry_assets.catalogue.identity import HOSTLESS_KINDS, ROLES, UNKNOWN, kind_of, role
 from telemetry_assets.ingest.scrapes import Readings
 from telemetry_assets.schemas.table import encode_labels
 from telemetry_assets.settings import Settings
@@ -21,7 +21,6 @@ from telemetry_assets.words import listing
 _CONFIRMED = "*"
 _IDENTITY = ("trial", "name", "labels")
 _NAMES_A_HOST = rf'(?i)[{{,]"({"|".join(ROLES["host"])})":'
-_KINDS_ON_A_HOST = ("node", "gpu", "hwt", "lwp", "device")
 # Fewer readings of each file in the time that both cover are only the seam between two parts of a log.
 _MIN_SHARED = 3
 # A log is regular if this part of its steps are near their median. Rows dealt at random reach about half.
@@ -49,7 +48,7 @@ def with_hosts(
     hosts = {file: host for file, host in stated.items() if host and host != _CONFIRMED}
     if not hosts and len({piece.file for piece in pieces}) < 2:
         return pieces, []
-    hostless = _hostless(pieces, settings)
+    hostless = _hostless(pieces, settings, list(hosts))
     if hostless.is_empty():
         return pieces, []
     guessed: dict[int, str] = {}
@@ -63,6 +62,17 @@ def with_hosts(
         labelled[index] = _labelled(pieces[index], own, hosts[file])
     unconfirmed = {names[file]: host for file, host in sorted(guessed.items()) if not stated.get(file)}
     return labelled, [_note(unconfirmed)] if unconfirmed else []
+
+
+def with_stated_host(
+    rows: pl.DataFrame, column: str, names: Sequence[str], settings: Settings
+) -> pl.DataFrame:
+    """Events or tasks, with the host that the settings give their file wherever `column` names none."""
+    if rows.is_empty() or not (settings.table.host or any(own.host for own in settings.files.values())):
+        return rows
+    hosts = pl.Series([settings.for_file(name).host for name in names], dtype=pl.String)
+    stated = hosts.replace(_CONFIRMED, None).gather(rows["file"]).fill_null(UNKNOWN)
+    return rows.with_columns(pl.when(pl.col(column) == UNKNOWN).then(stated).otherwise(column).alias(column))
 
 
 def _note(hosts: Mapping[str, str]) -> str:
@@ -81,8 +91,11 @@ def _labelled(piece: Readings, hostless: pl.DataFrame, host: str) -> Readings:
     return replace(piece, series=piece.series.with_columns(labels=relabelled))
 
 
-def _hostless(pieces: Sequence[Readings], settings: Settings) -> pl.DataFrame:
-    """The series of a machine that do not say which, with `piece`, `file` and a `raw_series` number."""
+def _hostless(pieces: Sequence[Readings], settings: Settings, stated: list[int]) -> pl.DataFrame:
+    """The series of a machine that do not say which, with `piece`, `file` and a `raw_series` number.
+
+    Those with a name of their own, such as a GPU's UUID, need no guess, and count only in the `stated` files.
+    """
     owner = np.repeat(np.arange(len(pieces)), [piece.series.height for piece in pieces])
     local = pl.concat(piece.series for piece in pieces).with_columns(
         piece=owner, file=np.array([piece.file for piece in pieces])[owner]
@@ -91,16 +104,19 @@ def _hostless(pieces: Sequence[Readings], settings: Settings) -> pl.DataFrame:
     if local.is_empty():
         return local
     distinct = local.unique(_IDENTITY, keep="first", maintain_order=True).with_row_index("raw_series")
-    lacking = []
+    lacking, named = [], []
     for series in resolve(distinct, settings):
         match = next(iter(series.matches), None)
         kind, labels = (
             (match.metric.kind, match.raw.labels) if match else (kind_of(series.raw), series.raw.labels)
         )
-        if kind in _KINDS_ON_A_HOST and not (role(labels, "host") or role(labels, "gpu_uuid")):
+        if kind not in HOSTLESS_KINDS and not role(labels, "host"):
             lacking.append(series.number)
+            if kind in ("pod", "service") or role(labels, "gpu_uuid"):
+                named.append(series.number)
     kept = distinct.filter(pl.col("raw_series").is_in(lacking)).select(*_IDENTITY, "raw_series")
-    return local.join(kept, on=_IDENTITY, maintain_order="left")
+    wanted = pl.col("file").is_in(stated) | ~pl.col("raw_series").is_in(named)
+    return local.join(kept, on=_IDENTITY, maintain_order="left").filter(wanted)
 
 
 def _compare(

@@ -49,7 +49,8 @@ class TableSettings(Section):
     start: datetime | None = Field(None, description="The moment from which elapsed times count.")
     entity: str | None = Field(None, description="The column that names the machine.")
     host: str | None = Field(
-        None, description="The machine of readings that name none. `*` confirms hosts taken from file names."
+        None,
+        description="The machine of readings and events that name none. `*` confirms hosts taken from file names.",
     )
     metric: str | None = Field(None, description="In a long table, the column that names the metric.")
     value: str | None = Field(None, description="In a long table, the column that holds the reading.")

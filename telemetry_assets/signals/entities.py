@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from telemetry_assets.catalogue.identity import (
+    HOSTLESS_KINDS,
     ROLES,
     SCRAPE_LABELS,
     UNKNOWN,
@@ -27,7 +28,6 @@ from telemetry_assets.schemas.tables import ENTITIES
 _ON_A_HOST = ("gpu", "hwt", "lwp", "device", "pod", "service")
 # A trial, a kind and the identity of a set of labels.
 _Key = tuple[str, Kind, int]
-_HOSTLESS = ("queue", "nodegroup", "site")
 _NOT_FACTS = SCRAPE_LABELS | {"le", "quantile", "mode"}
 
 
@@ -139,7 +139,9 @@ def name_entities(series: Sequence[tuple[str, Kind, Labels]]) -> list[Entity]:
     for (trial, kind, name), keys in members.items():
         label_sets = [distinct[key] for key in keys]
         host = (
-            UNKNOWN if kind in _HOSTLESS else min((_host_rank(distinct[key]), hosts[key]) for key in keys)[1]
+            UNKNOWN
+            if kind in HOSTLESS_KINDS
+            else min((_host_rank(distinct[key]), hosts[key]) for key in keys)[1]
         )
         cluster = min(filter(None, (role(labels, "cluster") for labels in label_sets)), default=UNKNOWN)
         if host != UNKNOWN and len(clusters[host]) > 1:

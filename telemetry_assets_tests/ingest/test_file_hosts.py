@@ -71,3 +71,15 @@ def test_a_setting_confirms_or_undoes_it(tmp_path, host, expected):
 def test_irregular_logs_of_one_name_in_a_folder_each_are_hosts(tmp_path):
     files = {"n1/power.csv": log(300, DEALT[:15]), "n2/power.csv": log(100, DEALT[15:])}
     assert hosts(load(tmp_path, files, trials="one")) == ["n1", "n2"]
+
+
+def test_the_stated_host_also_takes_a_gpu_with_a_uuid_and_a_log_of_events(tmp_path):
+    times = [f"{at(second):%Y-%m-%dT%H:%M:%SZ}" for second in range(11)]
+    write(
+        tmp_path / "gpu.csv",
+        "timestamp, uuid, power.draw [W]\n" + "".join(f"{t}, GPU-1a, 90 W\n" for t in times),
+    )
+    write(tmp_path / "times.csv", f"time,phase,event\n{times[0]},bench,START\n{times[-1]},bench,STOP\n")
+    result = support.analyse(tmp_path, "energy", settings={"table": {"host": "rig"}})
+    assert set(result.table("entities")["host"]) == set(result.table("spans")["host"]) == {"rig"}
+    assert result.table("measures").filter(name="energy_joules")["value"].item() == pytest.approx(900)
