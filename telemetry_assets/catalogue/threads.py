@@ -120,8 +120,12 @@ def _cray(counter: str, **options: Any) -> tuple[Source, ...]:
     )
 
 
-def _rapl(domain: str) -> Source:
-    return _zerosum(f"rapl {domain}_energy (J)", "Node", reading="interval")
+def _rapl(domain: str) -> tuple[Source, ...]:
+    """A recording has a running total. One of release 0.1 has each step's joules."""
+    return (
+        _zerosum(f"rapl {domain} so far (J)", "Node", reading="counter"),
+        _zerosum(f"rapl {domain}_energy (J)", "Node", reading="interval"),
+    )
 
 
 def _intel_memory(amount: str) -> tuple[Source, ...]:
@@ -142,14 +146,14 @@ FEEDS: dict[str, tuple[Source, ...]] = {
     ),
     "platform_power_watts": (
         *_cray(""),
-        _rapl("platform"),
+        *_rapl("platform"),
         _unused("cray_pm valid", "Node"),
         _unused("cray_pm power cap changed", "Node"),
     ),
-    "package_power_watts": (*_cray("cpu_"), _rapl("package")),
-    "dram_power_watts": (*_cray("memory_"), _rapl("dram")),
-    "core_power_watts": (_rapl("core"),),
-    "uncore_power_watts": (_rapl("uncore"),),
+    "package_power_watts": (*_cray("cpu_"), *_rapl("package")),
+    "dram_power_watts": (*_cray("memory_"), *_rapl("dram")),
+    "core_power_watts": _rapl("core"),
+    "uncore_power_watts": _rapl("uncore"),
     "accelerator_power_watts": _cray(
         r"accel\d*_", pattern=True, relabel=_with_accelerator, keep=("accelerator",)
     ),

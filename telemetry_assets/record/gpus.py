@@ -7,6 +7,7 @@ from typing import Any
 import psutil
 import pynvml  # type: ignore[import-untyped]
 
+POWER = "Power (W)"
 _GIB = 2**30
 # A row's name, as ZeroSum or else nvidia-smi has it, and how to read it from a device.
 _PROPERTIES: dict[str, Callable[[Any], Any]] = {
@@ -17,7 +18,7 @@ _PROPERTIES: dict[str, Callable[[Any], Any]] = {
 _METRICS: dict[str, Callable[[Any], Any]] = {
     "Utilization %": lambda gpu: pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
     "Memory Utilization %": lambda gpu: pynvml.nvmlDeviceGetUtilizationRates(gpu).memory,
-    "Power (W)": lambda gpu: pynvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
+    POWER: lambda gpu: pynvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
     "Temperature (C)": lambda gpu: pynvml.nvmlDeviceGetTemperature(gpu, pynvml.NVML_TEMPERATURE_GPU),
     "Memory Used (GB)": lambda gpu: round(pynvml.nvmlDeviceGetMemoryInfo(gpu).used / _GIB, 4),
     "Memory Total (GB)": lambda gpu: round(pynvml.nvmlDeviceGetMemoryInfo(gpu).total / _GIB, 4),

@@ -9,9 +9,9 @@ import os
 import signal
 import socket
 import subprocess
-import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,7 +20,7 @@ from typing import TextIO
 
 import psutil
 
-from telemetry_assets.record.gpus import Gpus
+from telemetry_assets.record.gpus import POWER, Gpus
 from telemetry_assets.record.node import CpuShares, Rapl, memory_kilobytes
 from telemetry_assets.record.threads import ProcessTree
 
@@ -40,10 +40,11 @@ class Recording:
         self._started = time.monotonic()
         self._step = 0
         self._known: set[int] = set()
+        self._joules: dict[str, float] = {}
         self._rows.writerow(COLUMNS)
         start = datetime.now(UTC).isoformat(timespec="milliseconds")
         self._write("Node", "Property", 0, {"period (s)": period_seconds, "start time": start})
-        self._write_node()
+        self._write_edge()
         for index, properties in gpus.properties().items():
             self._write("GPU", "Property", index, properties)
         file.flush()
@@ -69,16 +70,24 @@ class Recording:
             self._write("LWP", "Metric", thread.number, thread.counters | thread.gauges)
         self._file.flush()
 
-    def write_end(self, status: int) -> None:
-        """Close the last, partial period. It has the node's rows alone: the threads are gone."""
+    def write_end(self, status: int, wall_seconds: float, cpu_seconds: float) -> None:
+        """Close the last, partial period. The threads are gone by now."""
         self._step += 1
-        self._write_node()
-        self._write("Node", "Property", 0, {"exit status": status})
+        self._write_edge()
+        times = {"wall time (s)": round(wall_seconds, 6), "cpu time (s)": round(cpu_seconds, 6)}
+        self._write("Node", "Property", 0, times | {"exit status": status})
         self._file.flush()
 
+    def _write_edge(self) -> None:
+        """The meters are also read at the start and the end, so that the energy covers the whole command."""
+        self._write_node()
+        for index, values in self._gpus.sample(self._tree.pids()):
+            self._write("GPU", "Metric", index, {POWER: values[POWER]} if POWER in values else {})
+
     def _write_node(self) -> None:
-        joules = self._rapl.sample() if self._step else {}
-        energy = {f"rapl {domain}_energy (J)": round(used, 6) for domain, used in joules.items()}
+        joules = self._rapl.sample()
+        self._joules = {domain: self._joules.get(domain, 0) + used for domain, used in joules.items()}
+        energy = {f"rapl {domain} so far (J)": round(used, 6) for domain, used in self._joules.items()}
         clock = {"elapsed (s)": round(self.elapsed_seconds(), 4)}
         self._write("Node", "Property", 0, clock | memory_kilobytes() | energy)
 
@@ -95,30 +104,38 @@ def record(command: Sequence[str], folder: Path, period_seconds: float = 1.0) ->
     folder.mkdir(parents=True, exist_ok=True)
     path, gpus = folder / FILE_NAME, Gpus()
     with path.open("w", encoding="utf-8", newline="") as file:
+        started, used = time.monotonic(), _children_cpu_seconds()
         try:
             child = subprocess.Popen(command, close_fds=False)
         except OSError:
             path.unlink()
             raise
-        with _signals_passed_to(child):
-            ended = threading.Thread(target=child.wait, daemon=True)
-            ended.start()
-            try:
-                recording = Recording(file, child.pid, period_seconds, gpus)
-                while _outlives_period(ended, recording.elapsed_seconds(), period_seconds):
-                    recording.write_step()
-            finally:
-                ended.join()  # A full disk must not end the user's command.
+        # Leaving the pool waits for the command, which a full disk must not end.
+        with _signals_passed_to(child), ThreadPoolExecutor(1) as pool:
+            ended = pool.submit(_time_of_end, child)
+            recording = Recording(file, child.pid, period_seconds, gpus)
+            while _outlives_period(ended, recording.elapsed_seconds(), period_seconds):
+                recording.write_step()
         status = child.returncode if child.returncode >= 0 else SIGNAL_STATUS - child.returncode
-        recording.write_end(status)
+        recording.write_end(status, ended.result() - started, _children_cpu_seconds() - used)
     return status
 
 
-def _outlives_period(ended: threading.Thread, elapsed_seconds: float, period_seconds: float) -> bool:
+def _time_of_end(child: subprocess.Popen[bytes]) -> float:
+    child.wait()
+    return time.monotonic()
+
+
+def _children_cpu_seconds() -> float:
+    """The user and system time of the descendants that have ended and been waited for, as `time` counts it."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def _outlives_period(ended: Future[float], elapsed_seconds: float, period_seconds: float) -> bool:
     """Wait for the next multiple of the period, skipping one that is less than half a period away."""
-    wait = period_seconds - elapsed_seconds % period_seconds
-    ended.join(wait if wait >= period_seconds / 2 else wait + period_seconds)
-    return ended.is_alive()
+    left = period_seconds - elapsed_seconds % period_seconds
+    return not wait([ended], left if left >= period_seconds / 2 else left + period_seconds).done
 
 
 @contextmanager

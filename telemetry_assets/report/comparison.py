@@ -26,7 +26,7 @@ _MIN_RERUN_SD, _MAX_RERUN_SD = 0.015, 0.05
 _MAX_NOISE_PERCENT = 5.0
 MIN_REPEATS, MAX_REPEATS = 3, 100
 # A value below this is near zero, by the measure's unit or name. So is one under a hundredth of the new value.
-_NEAR_ZERO = {"%": 1.0, "points": 5.0, "GPUs": 0.5, "imbalance": 0.1}
+_NEAR_ZERO = {"%": 1.0, "points": 5.0, "GPUs": 0.5, "imbalance": 0.1, "cpu_seconds": 0.1}
 _MAX_RATIO = 100
 # The measures that add up the metered time, and the points of coverage by which two sides may differ.
 ENERGY_TOTALS = ("energy_joules", "carbon_grams", "energy_cost")

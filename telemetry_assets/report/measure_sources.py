@@ -65,6 +65,7 @@ SOURCES = {
         "energy_totals", pl.sum("mean_power_watts") * _COVERED, _COVERED, pl.col("counted"), additive=True
     ),
     "makespan_seconds": Source("render_tasks", seconds_between(pl.min("start"), pl.max("stop"))),
+    **{name: Source("workload_predictions", pl.mean(name)) for name in ("wall_seconds", "cpu_seconds")},
     "host_hours": Source("render_hosts", _HOST_SECONDS / 3600, total=True),
     "task_seconds": _per_task("seconds"),
     "task_joules": _per_task("joules"),

@@ -68,3 +68,11 @@ def test_without_the_driver_there_are_no_gpus(monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlInit", failing(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND))
     gpus = Gpus()
     assert not gpus.properties() and not dict(gpus.sample(set()))
+
+
+def test_a_gpu_s_energy_covers_the_command_from_start_to_end(users, tmp_path):
+    record(["sleep", "0.35"], tmp_path, 0.2)
+    measures = dict(
+        support.analyse(tmp_path, "energy", "workloads").table("measures")["name", "value"].rows()
+    )
+    assert measures["energy_joules"] == pytest.approx(300 * measures["wall_seconds"], rel=0.15)

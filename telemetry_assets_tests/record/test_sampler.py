@@ -69,13 +69,12 @@ def test_rapl_adds_sockets_survives_a_wrap_and_drops_a_domain_that_turns_unreada
     assert rapl.sample() == {"dram": 0}
 
 
-def test_recorded_joules_become_the_experiment_s_energy(tmp_path, monkeypatch):
+def test_recorded_joules_are_the_whole_energy_however_short_the_last_step(tmp_path, monkeypatch):
     monkeypatch.setattr(Rapl, "sample", lambda _: {"package": 5.0})
-    record(["sleep", "0.9"], tmp_path, 0.2)
-    steps = (tmp_path / FILE_NAME).read_text().count("rapl package")
-    assert support.analyse(tmp_path, "energy").table("energy_totals")["joules"].sum() == pytest.approx(
-        5 * steps
-    )
+    record(["sleep", "0.32"], tmp_path, 0.3)
+    steps = (tmp_path / FILE_NAME).read_text().count("rapl package") - 1
+    measures = support.analyse(tmp_path, "energy").table("measures")
+    assert measures.filter(name="energy_joules")["value"].item() == pytest.approx(5 * steps)
 
 
 def test_a_jvm_s_monitor_counters_are_read_and_a_file_without_them_is_passed_over(tmp_path, monkeypatch):
@@ -95,3 +94,24 @@ def test_a_jvm_s_monitor_counters_are_read_and_a_file_without_them_is_passed_ove
         (folder / str(pid)).write_bytes(content)
     assert jvm.monitor_counters(0) == {"jvm_contended_locks": 3, "jvm_futile_wakeups": 22}
     assert [jvm.monitor_counters(pid) for pid in (1, 2, 3)] == [{}, {}, {}]
+
+
+def test_a_slower_command_fails_the_gate_and_a_failed_one_is_no_gain(tmp_path, home, call):
+    commands = {
+        "old/run=1": ["sleep", "0.1"],
+        "old/run=2": ["sleep", "0.1"],
+        "new/run=1": [sys.executable, "-S", "-c", SPIN.format(0.25)],
+        "broken/run=1": ["false"],
+    }
+    for folder, command in commands.items():
+        record(command, tmp_path / folder)
+    old, new, _ = (
+        support.analyse(tmp_path / name, "workloads", home=home) for name in ("old", "new", "broken")
+    )
+    assert old.table("workload_predictions")["wall_seconds"].min() >= 0.1
+    assert new.table("measures").filter(name="cpu_seconds")["value"].item() == pytest.approx(0.25, abs=0.05)
+    status, table, errors = call("compare", "old", "new", "--fail-on", "5%")
+    assert status == 1 and "from 2 runs against 1" in table
+    assert "threshold: cpu_seconds went from" in errors
+    assert "wall_seconds" in table
+    assert "broken is partial. The command ended with status 1." in call("compare", "old", "broken")[2]

@@ -12,7 +12,7 @@ from telemetry_assets.analyses.workloads import findings, models, section, store
 from telemetry_assets.analyses.workloads.phases import phases_of, with_limiter
 from telemetry_assets.analyses.workloads.prediction import Diagnoses, with_predictions
 from telemetry_assets.analyses.workloads.tables import CLASSIFIER, FOLDS, PHASES, PREDICTIONS, SCORES, frames
-from telemetry_assets.analyses.workloads.units import trial_facts, units_of, used_gpus
+from telemetry_assets.analyses.workloads.units import trial_facts, units_of, used_gpus, with_times
 from telemetry_assets.storage.experiment import Experiment
 
 _NO_FEATURES = "No classifier was trained: the labelled trials share no features."
@@ -61,7 +61,8 @@ def compute(experiment: Experiment) -> Diagnoses:
     )
     trials = with_predictions(trials, units, model, basis, comparison)
     limits = limits if trials["long_enough"].any() else trials["reason"][0]
-    return Diagnoses(experiment.name, trials, comparison, limits, phases_of(trials, experiment))
+    phases = phases_of(trials, experiment)
+    return Diagnoses(experiment.name, with_times(trials, experiment), comparison, limits, phases)
 
 
 def _labelled(trials: pl.DataFrame) -> tuple[pl.DataFrame, str | None]:
@@ -90,7 +91,7 @@ ANALYSIS = Analysis(
     question="What bounds the program?",
     group="classifier",
     module=__name__,
-    reads=(*_READS, "gpu_efficiency", CLASSIFIER.name, SCORES.name, FOLDS.name),
+    reads=(*_READS, "records", "gpu_efficiency", CLASSIFIER.name, SCORES.name, FOLDS.name),
     settings=("classifier.from_experiment",),
     tables=(PREDICTIONS, PHASES),
     compute=compute,

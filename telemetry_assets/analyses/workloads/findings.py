@@ -31,9 +31,8 @@ def conclude(work: Diagnoses) -> Conclusions:
     examined = ["a deadlocked, failing or unbalanced program"] if classified.height else []
     if classified["workload"].count():
         examined = ["a deadlock, a retry loop or an imbalance in a trial that is not labelled with it"]
-    return Conclusions(
-        findings, measures(work.trials, work.comparison), limits=work.limits, examined=examined
-    )
+    found = [*_times(work.trials), *measures(work.trials, work.comparison)]
+    return Conclusions(findings, found, limits=work.limits, examined=examined)
 
 
 def of_predictions(trials: pl.DataFrame) -> Iterator[Finding]:
@@ -181,6 +180,16 @@ def of_classifier(comparison: Comparison, experiment: str) -> Iterator[Finding]:
             chart="confusion",
             members=tuple(wrong["trial"]),
         )
+
+
+def _times(trials: pl.DataFrame) -> Iterator[Measure]:
+    """Means per trial. A command that fails may end early, which must not pass for a gain."""
+    failed = trials["exit_status"].filter(trials["exit_status"] != 0)
+    partial = f"The command ended with status {failed[0]}." if failed.len() else None
+    for name, label in (("wall_seconds", "Wall time"), ("cpu_seconds", "CPU time")):
+        if len(seconds := trials[name].drop_nulls().to_numpy()):
+            mean = float(seconds.mean())
+            yield Measure(name, label, mean, "s", n=len(seconds), better="lower", partial_reason=partial)
 
 
 def measures(predictions: pl.DataFrame, comparison: Comparison | None) -> Iterator[Measure]:

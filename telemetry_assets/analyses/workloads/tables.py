@@ -66,6 +66,8 @@ PREDICTIONS = Table(
         ),
         *(number(trait.name, trait.description) for trait in TRAITS.values()),
         text("limiter", "What limited its GPUs for most of their working time; null where none worked."),
+        number("wall_seconds", "How long the program ran. For ZeroSum, the time that its steps cover."),
+        number("cpu_seconds", "The user and system time of a recorded command and its children."),
     ),
     key=("trial",),
 )

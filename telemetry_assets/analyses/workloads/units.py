@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from telemetry_assets.analyses.shared.holding import known_sum
 from telemetry_assets.analyses.workloads.behaviour import trial_behaviour
 from telemetry_assets.analyses.workloads.models import HWT, MEMORY
 from telemetry_assets.analyses.workloads.traits import TRAITS
@@ -38,6 +39,21 @@ def trial_facts(experiment: Experiment) -> pl.DataFrame:
     absent = {name: pl.lit(None, pl.Float64) for name in TRAITS if name not in trials.columns}
     steps = pl.coalesce("steps", "cpu_steps", 0)
     return trials.with_columns(**absent, steps=steps, long_enough=steps >= MIN_STEPS).sort("trial")
+
+
+def with_times(trials: pl.DataFrame, experiment: Experiment) -> pl.DataFrame:
+    """Add the wall and CPU time that a recording states. Any other program lasts as long as its readings."""
+    value = pl.col("fields").str.json_path_match("$.value").cast(pl.Float64, strict=False)
+    wall, cpu = (value.filter(pl.col("name") == f"{kind} time (s)") for kind in ("wall", "cpu"))
+    stated = experiment.scan("records").filter(kind="node_property").group_by("trial")
+    times = experiment.table("trials").join(
+        stated.agg(wall=wall.max(), cpu_seconds=known_sum(cpu)).collect(), on="trial", how="left"
+    )
+    times = times.select("trial", "cpu_seconds", wall_seconds=pl.coalesce("wall", "seconds"))
+    is_program = pl.any_horizontal(pl.col("has_threads", "exit_status").is_not_null())
+    return trials.join(times, on="trial", how="left", maintain_order="left").with_columns(
+        pl.when(is_program).then("wall_seconds")
+    )
 
 
 def units_of(trials: pl.DataFrame, experiment: Experiment) -> pl.DataFrame:

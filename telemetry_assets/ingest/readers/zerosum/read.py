@@ -172,7 +172,8 @@ def _described(series: pl.DataFrame, roles: pl.DataFrame, facts: pl.DataFrame) -
             labels["cpu"] = index
         if resource == "GPU":
             labels |= {"gpu": addresses[host, rank][index], "gpu_model": gpus.get((*entity, "Name"))}
-        reading = "counter" if name in CUMULATIVE else "interval" if name.endswith("energy (J)") else None
+        counts = name in CUMULATIVE or name.endswith("so far (J)")
+        reading = "counter" if counts else "interval" if name.endswith("energy (J)") else None
         described.append((number, name, encode_labels(labels), None, reading))
     return pl.DataFrame(described, schema=SERIES, orient="row")
 

@@ -12,7 +12,7 @@ ALLOWED_VARIABLES = (
     *("SLURM_CPUS_PER_TASK", "SLURM_GPUS_PER_NODE", "SLURM_JOB_PARTITION", "SLURM_CLUSTER_NAME"),
     *("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "ZS_PERIOD"),
 )
-RECORDING_FACTS = ("period (s)", "start time", "elapsed (s)", "exit status")
+RECORDING_FACTS = ("period (s)", "start time", "elapsed (s)", "wall time (s)", "cpu time (s)", "exit status")
 # Every measurement of a node has a space in its name, and no variable does.
 ENVIRONMENT = (pl.col("resource") == "Node") & ~pl.col("name").str.contains(" ")
 _ROW_START = r"""^\W?[^,;\t]*\W+\d+\W+\d+\W+(\d+\W+)?(HWT|LWP|GPU|Node\W+Property\W+0\W+(Mem|cray_pm ))"""
