@@ -116,6 +116,8 @@ GPU_ALLOCATIONS = Table(
         integer("gpus", "The cards that it held at some time."),
         *_MEANS,
         *_HOURS,
+        moment("start", "Its first reading."),
+        moment("stop", "The end of the time for which its last reading holds."),
     ),
     key=("trial", "cluster", "namespace", "pod"),
 )

@@ -99,8 +99,8 @@ def is_snapshot(states: pl.DataFrame) -> bool:
     return seconds_per_gpu(states) < _SNAPSHOT_SECONDS
 
 
-def _summed(readings: pl.DataFrame, by: Iterable[str], means: Iterable[str]) -> pl.DataFrame:
-    """A lone reading has no length, and weighs as much as a second."""
+def _summed(readings: pl.DataFrame, by: Iterable[str], means: Iterable[str], *more: pl.Expr) -> pl.DataFrame:
+    """A lone reading has no length, and weighs as much as a second. `more` are further aggregates."""
     present = [name for name in means if readings[name].count()]
     weight = pl.col("weight")
     terms = {"seconds": pl.col("seconds"), "joules": pl.col("seconds") * pl.col("power_watts")}
@@ -111,11 +111,12 @@ def _summed(readings: pl.DataFrame, by: Iterable[str], means: Iterable[str]) -> 
     # The in-memory engine adds in the frame's order, so that the same input gives the same last digit.
     sums = (
         readings.lazy()
-        .select(*by, "weight", **terms, **products)
+        .with_columns(**terms, **products)
         .group_by(by, maintain_order=True)
         .agg(
             pl.col("weight", *products).sum(),
             *(known_sum(name).alias(name) for name in terms),
+            *more,
             readings=pl.len(),
         )
         .collect(engine="in-memory")
@@ -172,6 +173,7 @@ def add_up(batches: Iterable[Batch], series: pl.DataFrame, cards: pl.DataFrame) 
         held = readings.select(
             *_STATE,
             *_LIMIT,
+            "time",
             "seconds",
             "weight",
             "holders",
@@ -180,7 +182,11 @@ def add_up(batches: Iterable[Batch], series: pl.DataFrame, cards: pl.DataFrame) 
             "utilization_percent",
             "pif",
         )[holdings["row"]].with_columns(
-            holdings["namespace"], holdings["pod"], pl.col("seconds", "weight") / pl.col("holders")
+            holdings["namespace"],
+            holdings["pod"],
+            pl.col("seconds", "weight") / pl.col("holders"),
+            stop=pl.col("time")
+            + (pl.col("seconds").fill_null(0) * 1e6).cast(pl.Int64).cast(pl.Duration("us")),
         )
         size = round(readings.height * sampled_share)
         picked = np.sort(np.random.default_rng(0).choice(readings.height, size, replace=False))
@@ -191,6 +197,8 @@ def add_up(batches: Iterable[Batch], series: pl.DataFrame, cards: pl.DataFrame) 
                     held,
                     ("gpu", "namespace", "pod", "class", "workless", "limiter"),
                     ("utilization_percent", "pif"),
+                    pl.min("time").alias("start"),
+                    pl.max("stop"),
                 ),
                 _summed(readings, ("trial", "bucket"), ("utilization_percent", "pif", "gap_percent")),
                 readings.select("utilization_percent", "pif", "class")[picked],
@@ -306,6 +314,8 @@ def by_holder(totals: Totals, *keys: str) -> pl.DataFrame:
             mean("utilization_percent"),
             mean("pif"),
             *_time_spent(),
+            start=pl.min("start"),
+            stop=pl.max("stop"),
             gpus=pl.col("gpu").n_unique(),
             idle_gpus=pl.col("gpu").filter(IDLE).n_unique(),
             idle_weight=(pl.col("weight") * IDLE).sum(),

@@ -122,7 +122,7 @@ def _divided(
         width=pl.max_horizontal(length // _MAX_SLOTS, pl.min("cadence_seconds") * SECOND, 1).cast(pl.Int64),
     )
     pools = _pools(_by_slot(hardware, clocks, stretches, "kind", "entity", "domain", "counted"))
-    use = _by_slot(claims, clocks, _stretches(experiment, claims), "pool", "pod", "basis")
+    use = _by_slot(claims, clocks, _claimed(experiment, claims), "pool", "pod", "basis")
 
     threads = series.filter(kind="hwt").group_by(MACHINE).agg(threads=pl.col("entity").unique())
     threads = threads.with_columns(pl.col("threads").map_elements(thread_count, pl.Int64))
@@ -151,6 +151,20 @@ def _divided(
 
 def _stretches(experiment: Experiment, series: pl.DataFrame) -> pl.DataFrame:
     return segments(experiment.readings(series, "staleness_seconds"))
+
+
+def _claimed(experiment: Experiment, claims: pl.DataFrame) -> pl.DataFrame:
+    """A GPU is held from the claim's start to its stop, which lie outside its readings."""
+    readings = experiment.readings(claims, "staleness_seconds")
+    held = claims.filter(basis="gpu").with_columns(value=1.0, staleness_seconds=float("inf"))
+    edges = (held.select("series", "value", "staleness_seconds", time=edge) for edge in ("start", "stop"))
+    if held.height:
+        # The first reading must reach back to the start, however short its own limit.
+        first = pl.col("series").is_in(held["series"].implode()) & pl.col("series").is_first_distinct()
+        reach = pl.when(first).then(float("inf")).otherwise("staleness_seconds")
+        readings = pl.concat([readings.with_columns(staleness_seconds=reach), *edges], how="diagonal_relaxed")
+        readings = readings.sort("series", "time")
+    return segments(readings)
 
 
 def _by_slot(series: pl.DataFrame, clocks: pl.DataFrame, stretches: pl.DataFrame, *keep: str) -> pl.DataFrame:

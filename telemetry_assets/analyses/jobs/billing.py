@@ -16,6 +16,7 @@ from telemetry_assets.analyses.shared.holding import known_sum
 from telemetry_assets.analyses.shared.machines import machine_series
 from telemetry_assets.analyses.shared.months import month_start
 from telemetry_assets.analyses.shared.namespaces import pod_lives
+from telemetry_assets.catalogue.identity import UNKNOWN
 from telemetry_assets.schemas.jobs import UNTIL, attempt_key, superseded
 from telemetry_assets.signals.clocks import seconds_between
 from telemetry_assets.storage.experiment import Experiment
@@ -144,7 +145,22 @@ def _pod_charges(experiments: Sequence[Experiment]) -> pl.DataFrame:
     energy = _gathered(experiments, "pod_energy").with_columns(
         idle=pl.col("pod").is_null(), energy_source=pl.lit(METERS)
     )
-    charges = [_once(lives, "host", "namespace", "pod"), _once(energy, "host")]
+    held = _gathered(experiments, "gpu_allocations").select(
+        "experiment",
+        "trial",
+        "cluster",
+        "pod",
+        "start",
+        "stop",
+        "gpu_hours",
+        pl.col("namespace").replace(UNKNOWN, None),
+        idle=False,
+    )
+    charges = [
+        _once(lives.drop_nulls("cpu_hours"), "host", "namespace", "pod"),
+        _once(held, "cluster", "namespace", "pod"),
+        _once(energy, "host"),
+    ]
     return pl.concat(charges, how="diagonal").with_columns(name="namespace", row=pl.lit(None, pl.UInt32))
 
 

@@ -1,4 +1,4 @@
-"""Each pod's namespace, its life, and the CPU and GPU time that it took."""
+"""Each pod's namespace, its life, and the CPU time that it took."""
 
 import polars as pl
 
@@ -9,7 +9,13 @@ from telemetry_assets.storage.experiment import Experiment
 
 
 def gpu_holders(series: pl.DataFrame) -> pl.DataFrame:
-    """The signals that say which pod holds a GPU, with that pod and its namespace."""
+    """The signals that say which pod holds a GPU, with that pod and its namespace.
+
+    The pod came and went between two readings, so its `start` and `stop` lie half of the card's cadence further out.
+    """
+    cadence = pl.col("cadence_seconds").median().over("trial", "entity").fill_null(0)
+    half = (cadence * 5e5).cast(pl.Int64).cast(pl.Duration("us"))
+    series = series.with_columns(start=pl.col("start") - half, stop=pl.col("stop") + half)
     namespace, name = (pl.col("qualifiers").str.json_path_match(f"$.{key}") for key in ("namespace", "pod"))
     scoped = pl.concat_str(namespace, name, separator="/", ignore_nulls=True)
     plain = name.is_in(series.filter(pl.col("kind") == "pod")["entity"].implode()) | (
@@ -21,26 +27,15 @@ def gpu_holders(series: pl.DataFrame) -> pl.DataFrame:
 
 
 def pod_lives(experiment: Experiment, series: pl.DataFrame) -> pl.DataFrame:
-    """trial, host, pod, namespace, start, stop, cpu_hours (used) and gpu_hours (held), from rows of `series`."""
+    """trial, host, pod, namespace, start, stop and cpu_hours (used), from rows of `series`."""
     labels = experiment.table("entities").filter(kind="pod").select("trial", "entity", "labels")
     stated = pl.coalesce(pl.col("labels").str.json_path_match(f"$.{name}") for name in ROLES["namespace"])
     own = series.filter(kind="pod").join(labels, on=("trial", "entity"))
     hours = (seconds_between(pl.col("start"), pl.col("stop")) - pl.col("lost_seconds").fill_null(0)) / 3600
     cores = pl.when(pl.col("quantity") == "pod_cpu_cores").then("mean")
-    # Pods that share a card divide its hours, so that these never pass the time for which it was watched.
-    card = ("trial", "entity")
-    watched = seconds_between(pl.col("start").min().over(card), pl.col("stop").max().over(card)) / 3600
-    share = (watched / hours.sum().over(card)).fill_nan(1).clip(upper_bound=1)
-    rows = [
-        own.with_columns(pod="entity", namespace=stated, cpu_hours=cores * hours),
-        gpu_holders(series).with_columns(gpu_hours=hours * share),
-    ]
+    rows = [own.with_columns(pod="entity", namespace=stated, cpu_hours=cores * hours), gpu_holders(series)]
     return (
         pl.concat(rows, how="diagonal")
         .group_by("trial", "host", "pod")
-        .agg(
-            pl.min("namespace", "start"),
-            pl.max("stop"),
-            *(known_sum(name).alias(name) for name in ("cpu_hours", "gpu_hours")),
-        )
+        .agg(pl.min("namespace", "start"), pl.max("stop"), cpu_hours=known_sum("cpu_hours"))
     )

@@ -138,9 +138,26 @@ def test_ceems_series_alone_give_jobs_and_pods_give_namespaces(tmp_path):
             for name, cores in (("web", 1), ("train", 3))
         ),
     )
-    result = support.analyse(tmp_path, "jobs", settings=SETTINGS)
+    result = support.analyse(tmp_path, "jobs", "efficiency", settings=SETTINGS)
     (job,) = result.table("jobs").select("job", "cpu_percent", "kwh").rows()
     assert job == ("77", pytest.approx(25), pytest.approx(0.6))
     assert result.table("pod_energy").filter(namespace="train")["cost"].item() == pytest.approx(0.3)
     assert column([result.experiment], by="namespace") == pytest.approx({"web": 0.2, "train": 0.6, IDLE: 0.6})
     assert column([result.experiment], "cpu_hours", "namespace", FEBRUARY)["train"] == pytest.approx(3)
+
+
+def test_a_namespace_is_billed_for_every_reading_in_which_it_held_a_gpu(tmp_path):
+    """Three pods take turns on a card. The last is seen only once."""
+    holders = ["a"] * 4 + ["b"] * 4 + ["c"] + ["a"] * 3
+    rows = (
+        f"2026-01-10T00:{5 * step:02}:00Z,n1,0,{name},{name}-{step // 9},90,300\n"
+        for step, name in enumerate(holders)
+    )
+    (tmp_path / "gpu.csv").write_text(
+        "time,host,gpu,namespace,pod,DCGM_FI_DEV_GPU_UTIL,DCGM_FI_DEV_POWER_USAGE\n" + "".join(rows)
+    )
+    result = support.analyse(tmp_path, "jobs", "efficiency")
+    hours = column([result.experiment], "gpu_hours", "namespace")
+    assert hours == pytest.approx({"a": 7 / 12, "b": 4 / 12, "c": 1 / 12})
+    assert hours == pytest.approx(dict(result.table("gpu_namespaces")["namespace", "gpu_hours"].rows()))
+    assert column([result.experiment], by="namespace") == pytest.approx({"a": 0.15, "b": 0.1, "c": 0.025})
