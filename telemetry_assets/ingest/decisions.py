@@ -20,6 +20,7 @@ class FileDecisions:
     roles: Roles | None = None
     host_column: Header | None = None
     service_column: Header | None = None
+    per_service: list[str] | None = None
     event_columns: dict[str, Header | None] | None = None
     date_order: str | None = None
     energy_unit: str | None = None

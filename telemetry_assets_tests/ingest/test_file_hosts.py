@@ -83,3 +83,21 @@ def test_the_stated_host_also_takes_a_gpu_with_a_uuid_and_a_log_of_events(tmp_pa
     result = support.analyse(tmp_path, "energy", settings={"table": {"host": "rig"}})
     assert set(result.table("entities")["host"]) == set(result.table("spans")["host"]) == {"rig"}
     assert result.table("measures").filter(name="energy_joules")["value"].item() == pytest.approx(900)
+
+
+def test_the_cpu_of_services_side_by_side_is_not_their_host_s(tmp_path):
+    header = "time,host,service,cpu_percent,host_cpu_pct\n"
+    rows = [(second, "a", *each, 55 + second) for second in range(11) for each in (("web", 10), ("db", 40))]
+    rows += [(second, "b", "web", 5, 70) for second in range(11)]
+    turns = [(second, "c", "load" if second < 6 else "train", 30, 30) for second in range(11)]
+    files = {
+        name: header + "".join(f"{at(t):%Y-%m-%dT%H:%M:%SZ},{','.join(map(str, rest))}\n" for t, *rest in own)
+        for name, own in (("shared.csv", rows), ("turns.csv", turns))
+    }
+    series = load(tmp_path, files).table("signal_series")
+    assert series.filter(quantity="node_cpu_percent")["host", "mean"].rows() == [
+        ("a", 60),
+        ("b", 70),
+        ("c", 30),
+    ]
+    assert sorted(series.filter(quantity="cpu_percent")["mean"]) == [5, 10, 40]

@@ -1,5 +1,6 @@
 """Any table of readings, long (one value per row) or wide (one column per metric)."""
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,7 +8,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from telemetry_assets.catalogue.identity import ROLES
+from telemetry_assets.catalogue.identity import PER_SERVICE, ROLES
 from telemetry_assets.catalogue.metric import folded
 from telemetry_assets.errors import UnreadableError
 from telemetry_assets.ingest.parsed import Parsed
@@ -18,6 +19,7 @@ from telemetry_assets.ingest.tabular.numbers import Numbers, common_unit, rescal
 from telemetry_assets.ingest.tabular.roles import Roles
 from telemetry_assets.ingest.tabular.series import Column, name_from_file, readings
 from telemetry_assets.ingest.tabular.sheet import Sheet
+from telemetry_assets.schemas.table import encode_labels
 from telemetry_assets.units import parse_unit
 from telemetry_assets.words import listing
 
@@ -48,6 +50,8 @@ _NOT_REAL_POWER = {"apparent": "VA", "reactive": "var"}
 _MILLI_OR_MEGA = {unit.lower(): (unit, f"M{unit[1:]}") for unit in ("mW", "mJ", "mWh")}
 _NAMES_POWER = re.compile(r"power|pwr|energy|consum|draw", re.IGNORECASE)
 _NAMES_A_GPU = re.compile(r"gpu|nvidia|smi|nvml|card|uuid|index", re.IGNORECASE)
+# Programs are measured side by side if this share of the rows is of another one than the row before.
+_MIN_CHANGEOVERS = 0.25
 _APART = "\x1f"
 
 
@@ -100,7 +104,36 @@ def read_table(
         columns.insert(0, _long_column(sheet, roles, roles.value, title))
     parsed = readings(sheet, times, label_cells, columns)
     parsed.series = _without_gpu_name(sheet, parsed.series)
+    if first_piece and may_guess and not sheet.decided.service_column:
+        software = list(
+            _labels(sheet, replace(roles, labels=list(filter(_names_software, roles.labels))), host)
+        )
+        others = {header.key for header in roles.labels} & (_ENTITY_KEYS - _HOST_KEYS)
+        sheet.decided.per_service = _per_service(parsed, software) if software and not others else []
+    if sheet.decided.per_service:
+        marked = pl.col("labels").map_elements(
+            lambda labels: encode_labels(json.loads(labels) | {PER_SERVICE: "true"}), pl.String
+        )
+        shares = pl.col("name").is_in(sheet.decided.per_service)
+        parsed.series = parsed.series.with_columns(labels=pl.when(shares).then(marked).otherwise("labels"))
     return parsed
+
+
+def _per_service(parsed: Parsed, software: Sequence[str]) -> list[str]:
+    """The metrics that are read for a host's services side by side, and are not its own value on each one's row."""
+    places = [
+        json.dumps({name: value for name, value in json.loads(labels).items() if name not in software})
+        for labels in parsed.series["labels"]
+    ]
+    series = parsed.series.select("series", "name", place=pl.Series(places, dtype=pl.String).rank("dense"))
+    rows = parsed.samples.join(series, on="series").sort("name", "place", "time", "series")
+    same = {name: pl.col(name) == pl.col(name).shift() for name in ("series", "time", "value")}
+    tied = same["time"] & ~same["series"]
+    found = rows.group_by("name", "place").agg(
+        side_by_side=(~same["series"]).mean() > _MIN_CHANGEOVERS,
+        repeated=tied.any() & same["value"].filter(tied).all(),
+    )
+    return found.filter("side_by_side", ~pl.col("repeated"))["name"].unique().to_list()
 
 
 def _without_gpu_name(sheet: Sheet, series: pl.DataFrame) -> pl.DataFrame:
@@ -153,7 +186,7 @@ def _find_services(sheet: Sheet, roles: Roles) -> Header | None:
     order = sheet.times(roles.time, by=roles.labels).arg_sort()
     changes = {header: sheet.label(header).gather(order).rle().len() - 1 for header in named}
     most = max(changes, key=changes.__getitem__)
-    return most if changes[most] > sheet.height / 4 else None
+    return most if changes[most] > _MIN_CHANGEOVERS * sheet.height else None
 
 
 def _guess_host(sheet: Sheet, roles: Roles) -> Header | None:
