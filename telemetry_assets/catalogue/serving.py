@@ -1,5 +1,6 @@
 """Metrics of a model server: its tokens, its queue and its cache, from vLLM, TGI, Triton or a plain table."""
 
+import re
 from typing import Any
 
 from telemetry_assets.catalogue.identity import kind_of
@@ -61,6 +62,31 @@ def _timer(
 
 
 _PER_SECOND = "(per_)?(s|sec|second)"
+_LATENCY = r"((request|e2e|inference)_)?(latency|response_time)"
+_TIME_UNIT = r"(_(s|sec|seconds|ms|us))?"
+# A load test's columns, and the unit that each must be convertible to. They keep their names as signals,
+# since only the pod analysis can tell whether they are one pod's or a whole service's.
+LOAD_COLUMNS = {
+    "pod_throughput_per_second": (
+        rf"rps|qps|(requests?|reqs?|queries|inferences)_{_PER_SECOND}"
+        rf"|(requests?_)?throughput(_(rps|qps|(reqs?_|requests_)?{_PER_SECOND}))?",
+        None,
+    ),
+    "pod_latency_seconds": (rf"((mean|avg)_)?{_LATENCY}(_(mean|avg))?{_TIME_UNIT}", "s"),
+    **{
+        f"service_latency_{rank}_seconds": (rf"({rank}(_{_LATENCY})?|{_LATENCY}_{rank}){_TIME_UNIT}", "s")
+        for rank in ("p50", "p95", "p99")
+    },
+}
+
+
+def load_metric(column: str, base_unit: str | None) -> str | None:
+    """The metric that a load test's column holds. A throughput that states a unit is of bytes or the like."""
+    for metric, (pattern, base) in LOAD_COLUMNS.items():
+        if base == base_unit and re.fullmatch(pattern, column, re.IGNORECASE):
+            return metric
+    return None
+
 
 METRICS: tuple[Metric, ...] = (
     define(

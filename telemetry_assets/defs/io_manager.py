@@ -14,7 +14,6 @@ from telemetry_assets.analyses.registry import ARTIFACTS, TABLES
 from telemetry_assets.defs import metadata
 from telemetry_assets.defs.failures import explained
 from telemetry_assets.errors import TelemetryError
-from telemetry_assets.schemas.table import EXPERIMENT
 from telemetry_assets.storage import files, records
 from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.records import Provenance

@@ -5,6 +5,8 @@ import json
 import polars as pl
 
 from telemetry_assets import words
+from telemetry_assets.catalogue.metric import folded
+from telemetry_assets.catalogue.serving import load_metric
 from telemetry_assets.ingest.scrapes import OUT_OF_RANGE
 from telemetry_assets.schemas import quality
 from telemetry_assets.schemas.checks import MAX_OFFENDERS, CheckResult, Notes, judged, noted
@@ -33,7 +35,8 @@ def input_notes(rejects: pl.DataFrame) -> dict[str, list[str]]:
 def _is_known(series: Resolved) -> bool:
     """Any series of watts or joules is a meter, whatever its name."""
     unit = unit_of(series.unit or series.raw.name.removesuffix("_total").rpartition("_")[2])
-    return bool(series.matches or series.repeat or (unit and unit.base in ("W", "J")))
+    of_load = load_metric(folded(series.raw.name), series.raw.base_unit)
+    return bool(series.matches or series.repeat or of_load or (unit and unit.base in ("W", "J")))
 
 
 def _known_metrics(series: pl.DataFrame, settings: Settings) -> CheckResult:

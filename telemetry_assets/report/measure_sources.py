@@ -80,8 +80,11 @@ SOURCES = {
     "gpu_gap_percent": _per_gpu(pl.col("gap_percent")),
     "allocated_idle_gpu_hours": Source("gpu_allocations", pl.sum("idle_gpu_hours"), total=True),
     "idle_time_percent": Source("regimes", 100 * _IDLE_SECONDS, pl.sum("seconds"), approximate=True),
-    "latency_seconds": _per_pod(pl.col(f"{names.LATENCY}_mean")),
-    "throughput_per_second": _per_pod(pl.col(f"{names.THROUGHPUT}_mean")),
+    "latency_seconds": _per_pod(pl.coalesce(f"^({names.LATENCY}|{names.SERVICE_LATENCY})_mean$")),
+    **{
+        names.public_name(metric): _per_pod(pl.col(f"{metric}_mean"))
+        for metric in (names.THROUGHPUT, names.TOKENS, *names.PERCENTILES)
+    },
     "gpu_energy_per_request_joules": _per_request(names.GPU_POWER),
     "node_energy_per_request_joules": _per_request(names.NODE_POWER),
 }

@@ -64,7 +64,7 @@ class Stored:
             )
             sums = rows.group_by("trial", *parts).agg(amount=source.amount, weight=source.weight)
             return sums.filter(pl.col("amount").is_finite(), pl.col("weight") > 0).sort("trial").collect()
-        except (TelemetryError, pl.exceptions.ColumnNotFoundError):
+        except (TelemetryError, pl.exceptions.PolarsError):
             return pl.DataFrame()
 
     def runs(self) -> list[dict[str, Any]]:

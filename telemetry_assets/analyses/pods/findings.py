@@ -18,6 +18,8 @@ from telemetry_assets.words import duration, listing
 
 _BETTER: dict[str, Literal["lower", "higher"]] = {
     names.LATENCY: "lower",
+    names.SERVICE_LATENCY: "lower",
+    **dict.fromkeys(names.PERCENTILES, "lower"),
     names.THROUGHPUT: "higher",
     names.TOKENS: "higher",
 }
@@ -94,7 +96,9 @@ def _measures(workload: Workload) -> Iterator[Measure]:
         subject = f"{workload.name} at {point.counted}"
         for metric, better in _BETTER.items():
             found = point.estimate(metric)
-            if found.mean is not None:
+            if found.mean is not None and (
+                metric != names.SERVICE_LATENCY or names.LATENCY not in point.metrics
+            ):
                 label, unit = CATALOGUE[metric].label, CATALOGUE[metric].unit
                 independent = round(found.n_effective)
                 name, error = names.public_name(metric), found.standard_error

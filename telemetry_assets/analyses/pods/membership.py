@@ -103,15 +103,15 @@ def _rated_watts(gpus: list[Row], facts: Facts, settings: Settings) -> float:
 
 def _of_trial(rows: list[Row], label: Row, facts: Facts, settings: Settings) -> Iterator[Members]:
     trial, stated_labels = label["trial"], json.loads(label["labels"])
-    swept = bool(label["replicas"] or labels.settings_of(stated_labels))
     known = [row for row in rows if row["quantity"] in _READ]
-    kinds = _by(known + columns.adopt([r for r in rows if r["quantity"] not in _READ], known, swept), "kind")
+    kinds = _by(known + columns.adopt([r for r in rows if r["quantity"] not in _READ], known), "kind")
     groups: dict[str, list[Row]] = defaultdict(list)
     for pod, own in _by(kinds["pod"], "entity").items():
         groups[names.workload_of(pod, facts.get((trial, "pod", pod), {}), own[0]["host"])] += own
     services = _by(kinds["service"], "entity")
-    if not groups and swept and len(services) == 1:
-        groups[label["workload"] or next(iter(services))] = []
+    if not groups:
+        named = [label["workload"]] if label["workload"] and len(services) == 1 else services
+        groups.update({name: [] for name in named})
     labelled = None
     if chosen := _under_label(groups, label):
         labelled = label["workload"] or chosen[0]
@@ -159,7 +159,7 @@ def _told_apart(groups: list[Members]) -> list[Members]:
 def find_members(experiment: Experiment) -> list[Members]:
     """A group for each workload of each trial."""
     plain = pl.col("metric") == pl.col("quantity")
-    column = pl.col("metric").str.contains(columns.PATTERN) & pl.col("kind").is_in(["node", "pod"])
+    column = pl.col("metric").str.contains(columns.PATTERN) & pl.col("kind").is_in(["node", "pod", "service"])
     core = experiment.series.filter(column | (plain & pl.col("quantity").is_in([*names.OWN, *names.SERVICE])))
     if core.is_empty():
         return []

@@ -1,6 +1,7 @@
 """The tables of the pod analysis."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ _REPLICAS = integer("replicas", "From the trial's label, else the number of the 
 
 POD_FEATURES = Table(
     "pod_features",
-    "One row per pod, from the steps in which it was alive. It inherits the metrics that it shares.",
+    "One row per pod, from the steps in which it was alive. It inherits the metrics that it shares. "
+    "A service whose pods are not known has one row.",
     (
         TRIAL,
         ENTITY,
@@ -127,6 +129,8 @@ def statistics(values: Array) -> dict[str, Array]:
 
 
 def _features(trace: Trace) -> pl.DataFrame:
+    if not trace.pods:
+        trace = replace(trace, pods=[trace.family], alive=np.ones((1, len(trace.times)), bool))
     columns: dict[str, Any] = {
         "trial": trace.trial,
         "entity": trace.pods,
@@ -189,7 +193,7 @@ def sweep_points(sweeps: list[Sweep]) -> pl.DataFrame:
 
 
 def frames(work: Work) -> Outputs:
-    features = [_features(trace) for workload in work.workloads for trace in workload.traces if trace.pods]
+    features = [_features(trace) for workload in work.workloads for trace in workload.traces]
     return {
         POD_FEATURES.name: pl.concat([POD_FEATURES.empty(), *features], how="diagonal_relaxed"),
         POD_SUMMARY.name: _summary(work.workloads),

@@ -127,7 +127,7 @@ def test_one_odd_metric_is_described_without_a_crash(tmp_path, metric, values, h
         write_metric(tmp_path, f"web_r{count}", metric, series, header)
     result = support.analyse(tmp_path, "pods")
     assert result.table("coverage").filter(analysis="pods")["ran"].item()
-    assert result.table("pod_features").height == (6 if header else 0)
+    assert result.table("pod_features").height == (6 if header else 3)
 
 
 def test_two_counts_say_why_nothing_is_predicted(tmp_path):

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import polars as pl
 import pytest
 
 from telemetry_assets.analyses.pods.labels import conditions, settings_of
 from telemetry_assets.analyses.shared.blocks import Chart
+from telemetry_assets.report.runs import Stored
 from telemetry_assets_tests import support
 from telemetry_assets_tests.analyses.pods.builders import EPOCH, write_reply
 
@@ -145,3 +148,28 @@ def test_real_sweeps_agree_with_the_benchmarks_own_results(name, knee, words):
     assert marked(points, "knee") == marked(points, "recommended") == [knee]
     assert result.findings["code"].to_list() == ["recommended_setting"]
     assert words in recommendations(result)["llm"]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"latency_ms": 20, "p95_latency_ms": 50, "requests_per_second": 100},
+        {
+            "service_latency_seconds": 0.02,
+            "service_latency_p95_seconds": 0.05,
+            "service_throughput_per_second": 100,
+        },
+    ],
+)
+def test_a_load_test_with_no_setting_gives_measures_for_each_repeat(tmp_path, columns):
+    for run in (1, 3):
+        write_table(tmp_path, f"run={run}", **{name: value * run for name, value in columns.items()})
+    result = support.analyse(tmp_path, "pods")
+    assert "known_metrics" not in result.warnings
+    stored = replace(Stored.read(result.home, result.name), setups={"run=1": "", "run=3": ""})
+    runs = pl.DataFrame(stored.runs()).group_by("name").agg(pl.col("value").round(6))
+    assert dict(runs.rows()) == {
+        "latency_seconds": [0.02, 0.06],
+        "latency_p95_seconds": [0.05, 0.15],
+        "throughput_per_second": [100, 300],
+    }
