@@ -119,7 +119,12 @@ def _title(name: str, subject: str) -> str:
 def _size(change: Change, difference: float) -> str:
     """A difference as a percentage, or in the measure's unit where it starts from near zero."""
     if change.percent is not None:
-        return f"{100 * difference / abs(float(change.before)):+.1f}%"
+        percent = 100 * difference / abs(float(change.before))
+        return (
+            f"{percent:+.1f}%"
+            if abs(percent) >= 0.05
+            else f"{'+' * (percent > 0)}{words.figure(percent + 0.0, 2)}%"
+        )
     return "+" * (difference > 0) + words.amount(difference, "points" if change.unit == "%" else change.unit)
 
 

@@ -75,7 +75,10 @@ def _facts(job: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
         yield "Roofline", f"{rate} per node at {figure(job['flop_per_byte'])} FLOP per byte{kind}"
     yield "Use from", _USE_FROM.get(job["usage_source"])
     if job["kwh"] is not None:
-        yield "Energy", f"{figure(job['kwh'])} kWh, {_ENERGY_FROM[job['energy_source']]}"
+        yield (
+            "Energy",
+            f"{figure(job['kwh'])} kWh, {_ENERGY_FROM[job['energy_source']]}, without the facility's overhead",
+        )
 
 
 def main(

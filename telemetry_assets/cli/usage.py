@@ -76,7 +76,8 @@ def _note(row: Mapping[str, Any], waste: pl.DataFrame, period: str, settings: Se
         said.append(f"Of these, {listing(unused)} went unused.")
     if row["kwh"]:
         said.append(
-            f"The energy used was {'an estimated ' * bool(row['estimated_kwh'])}{figure(row['kwh'])} kWh."
+            f"The energy used was {'an estimated ' * bool(row['estimated_kwh'])}{figure(row['kwh'])} kWh"
+            + (f", with the facility's overhead (PUE {pue:g})." if (pue := settings.energy.pue) != 1 else ".")
         )
     if row["cost"] is not None:
         said.append(f"The cost is {row['cost']:,.2f} {settings.energy.currency}".rstrip() + ".")
@@ -102,14 +103,15 @@ def _write_notes(folder: Path, result: Bill, period: str, settings: Settings) ->
     say(f"Wrote {count(users.height, 'note')} to {folder}. Nothing was sent.")
 
 
-def _for_reading(rows: pl.DataFrame) -> pl.DataFrame:
-    """With a total, rounded, and without the columns that are unknown throughout."""
+def _for_reading(rows: pl.DataFrame, currency: str) -> pl.DataFrame:
+    """With a total and the currency, rounded, and without the columns that are unknown throughout."""
     rows = rows.drop(*([] if rows["estimated_kwh"].sum() else ["estimated_kwh"]))
     rows = rows.select(column.name for column in rows if column.count())
     total = rows.select(pl.exclude("name", "energy_source").sum(), name=pl.lit("total"))
     amounts = pl.col(pl.Float64)
     rounded = pl.when(amounts.abs() >= 1).then(amounts.round(2)).otherwise(amounts.round(4))
-    return pl.concat([rows, total], how="diagonal_relaxed").with_columns(rounded)
+    rows = pl.concat([rows, total], how="diagonal_relaxed").with_columns(rounded)
+    return rows.rename({"cost": f"cost ({currency})"} if currency else {}, strict=False)
 
 
 def main(
@@ -137,10 +139,17 @@ def main(
         raise UsageError(f"--notes: {notes} is not empty. Give a new folder.")
     experiments = _billed(experiments_with_jobs(home, names or (), given), by, bool(names))
     result, settings = bill(experiments, by, number), experiments[0].settings
-    rows = _for_reading(result.rows) if form == "table" and result.rows.height else result.rows
+    currency = max(each.settings.energy.currency for each in experiments)
+    rows = _for_reading(result.rows, currency) if form == "table" and result.rows.height else result.rows
     print_rows(rows.columns, rows.iter_rows(), form)
     if any(experiment.simulated for experiment in experiments):
         say("These figures include simulated data.")
+    overheads = sorted({each.settings.energy.pue for each in experiments})
+    if overheads != [1] and result.rows["kwh"].sum():
+        say(
+            f"Energy, its carbon and its cost include the facility's overhead, at a PUE of "
+            f"{listing([f'{pue:g}' for pue in overheads], joint='or')}. `telemetry job` and `sql` leave it out."
+        )
     if result.undated:
         say(f"{count(result.undated, 'job')} without a start cannot be put in a month. Export Start too.")
     if result.rows.is_empty():

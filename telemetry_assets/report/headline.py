@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from telemetry_assets import words
+from telemetry_assets.analyses.efficiency.parts import GLIMPSE_SECONDS
 from telemetry_assets.analyses.shared.features import entity_counts
 from telemetry_assets.schemas.table import NOMINAL_START
 from telemetry_assets.signals.completeness import missing_input
@@ -26,7 +27,12 @@ _NOUNS = {
     "nodegroup": "nodegroup",
 }
 # Warnings that the analyses fully allow for, so that no figure is wrong. What needs a power limit is left out.
-_HARMLESS = ("duplicates", "constant_metrics", "counter_resets", "gpu_power_limits")
+_HARMLESS = {
+    "duplicates": "repeated records were counted once",
+    "constant_metrics": "some metrics never change",
+    "counter_resets": "some counters restarted",
+    "gpu_power_limits": "some GPUs have no known power limit",
+}
 
 
 class Headline(NamedTuple):
@@ -48,19 +54,27 @@ def _failed_checks(experiment: Experiment) -> list[str]:
     return experiment.table("checks").filter(~pl.col("passed"))["name"].to_list()
 
 
+def _doubts(failed: Sequence[str]) -> str:
+    """The failed checks that may make a figure wrong, as a clause. Empty if there are none."""
+    serious = [name for name in failed if name not in _HARMLESS]
+    return f"the check{'s' * (len(serious) > 1)} {words.listing(serious, most=4)} failed" if serious else ""
+
+
 def without_findings(experiment: Experiment, examined: Sequence[str]) -> str:
     """What stands in for an empty list of findings. It gives the all-clear only for faults that were looked for."""
+    if not examined and (experiment.table("trials")["seconds"] < GLIMPSE_SECONDS).all(ignore_nulls=False):
+        return (
+            "The data is too short to tell a fault from a passing state, so the key figures only describe it. "
+            "Analyse a longer period to see what lasts."
+        )
     if not examined:
         return (
             "No analysis could look for faults in this data, so it says nothing about the system's health. "
             "The report lists what each one needs."
         )
     faults = words.listing(list(dict.fromkeys(examined)), most=len(examined), joint="or")
-    if serious := [name.replace("_", " ") for name in _failed_checks(experiment) if name not in _HARMLESS]:
-        return (
-            f"The data that could be used shows no sign of {faults}. Read the failed checks before you rely on "
-            f"that: {words.listing(serious, most=4)}."
-        )
+    if doubts := _doubts(_failed_checks(experiment)):
+        return f"The data that could be used shows no sign of {faults}. Before you rely on that, see why {doubts}."
     return f"Nothing to act on: there is no sign of {faults}."
 
 
@@ -87,17 +101,17 @@ def _scope(experiment: Experiment) -> str:
 def headline(experiment: Experiment) -> Headline:
     checks, files = experiment.table("checks"), experiment.table("files")
     failed = _failed_checks(experiment)
-    serious = [name for name in failed if name not in _HARMLESS]
+    care = f" Read the figures with care, because {doubts}." if (doubts := _doubts(failed)) else ""
     records = words.count(int(files["stored"].sum()), "record")
     tally = f"{checks.height - len(failed)} of {checks.height} checks pass on {records}."
-    named = words.listing([name.replace("_", " ") for name in serious or failed], most=4)
     if missing := missing_input(experiment):
-        trust, verdict = "doubtful", f"{tally} The totals are partial. {missing}"
-        verdict += f" Read the figures with care: {named}." if serious else ""
-    elif serious:
-        trust, verdict = "doubtful", f"{tally} Read the figures with care: {named}."
+        trust, verdict = "doubtful", f"{tally} The totals are partial. {missing}{care}"
+    elif care:
+        trust, verdict = "doubtful", tally + care
     elif failed:
-        trust, verdict = "noted", f"{tally} The figures allow for the rest: {named}."
+        notes = words.listing([_HARMLESS[name] for name in failed], most=len(failed))
+        others = "The other makes" if len(failed) == 1 else "The others make"
+        trust, verdict = "noted", f"{tally} {others} no figure wrong: {notes}."
     else:
         trust, verdict = "sound", tally
     return Headline(_scope(experiment), trust, verdict, experiment.simulated)

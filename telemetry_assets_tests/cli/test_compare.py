@@ -8,6 +8,7 @@ import pytest
 from benchmarks import repeats
 from telemetry_assets.analyses.energy.tables import PODS, TOTALS
 from telemetry_assets.analyses.render.tables import RENDER_PHASES, RENDER_TASKS
+from telemetry_assets.cli.compare import _cells
 from telemetry_assets.report.comparison import Rule, compare
 from telemetry_assets.report.measure_sources import SOURCES
 from telemetry_assets.report.runs import Stored
@@ -97,6 +98,11 @@ def test_a_measure_without_an_interval_is_gated_on_its_size(home, call, order, r
     code, output, errors = call("compare", *order, "--fail-on", rule)
     assert (code, "3 runs per side" in errors) == (status, bool(status))
     assert "1 untested" in output
+
+
+def test_a_tiny_change_keeps_its_digits():
+    (change,) = compare(runs(1000, 1000.001, 1000.002), runs(999.9, 999.901, 999.902))
+    assert _cells(change)[3:5] == ("-0.01%", "-0.01% to -0.0098%")
 
 
 def runs(*values, **fields):

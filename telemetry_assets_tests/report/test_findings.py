@@ -58,8 +58,11 @@ def test_the_all_clear_needs_an_examination_and_sound_data(one_idle_host, tmp_pa
     sound = without_findings(one_idle_host.experiment, ["stalls", "slow hosts"])
     assert sound == "Nothing to act on: there is no sign of stalls or slow hosts."
     doubtful = support.load(table(tmp_path, {"node power [W]": [100, 101, -5, 102]}))
-    assert "value range" in (said := without_findings(doubtful.experiment, ["stalls"]))
+    assert "see why the check" in without_findings(doubtful.experiment, ["stalls"])
+    assert "value_range" in (said := without_findings(doubtful.experiment, ["stalls"]))
     assert "Nothing to act on" not in said
+    snapshot = support.load(table(tmp_path / "snapshot", {"node power [W]": [100]}))
+    assert without_findings(snapshot.experiment, []).startswith("The data is too short to tell a fault")
 
 
 @pytest.mark.parametrize(

@@ -21,4 +21,4 @@ def test_an_unknown_power_limit_is_noted_and_casts_no_doubt_on_the_figures(tmp_p
     render.write(tmp_path, hosts=2, tasks_per_host=8)
     opening = headline(support.analyse(tmp_path, "efficiency").experiment)
     assert opening.trust == "noted"
-    assert "gpu power limits" in opening.verdict
+    assert "no figure wrong: " in opening.verdict and "some GPUs have no known power limit" in opening.verdict

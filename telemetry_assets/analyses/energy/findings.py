@@ -186,8 +186,8 @@ def _idle(balance: Balance) -> Finding | None:
         "idle_energy",
         "info",
         "idle power",
-        f"{percent(joules / balance.joules)} of the energy ({energy(joules)}) is idle power, which flows with "
-        f"or without work: typically {amount(typical, 'W')} per {'GPU' if on_gpus else 'machine'}.",
+        f"{energy(joules)} of the {energy(balance.joules)} ({percent(joules / balance.joules)}) is idle power, "
+        f"which flows with or without work: typically {amount(typical, 'W')} per {'GPU' if on_gpus else 'machine'}.",
         "Only fewer powered hours lower this part: pack the work more tightly and switch off or suspend what is free.",
         f"Idle power from {listing([_IDLE_SOURCES[name] for name in sorted(set(known['idle_basis']))])}, "
         f"on {count(known.height, 'meter')}.",

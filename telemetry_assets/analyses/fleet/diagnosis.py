@@ -201,7 +201,10 @@ def _short(facts: Facts) -> Verdict:
             "medium",
         )
     in_use = f"{figure(facts['used_in_backlog'])} of {figure(facts['allocatable_in_backlog'])}"
-    return Verdict("demand_exceeds_capacity", f"{_backlog(facts)}, while {in_use} were in use.")
+    evidence = f"{_backlog(facts)}, while {in_use} were in use"
+    if facts["used_in_backlog"] < facts["allocatable_in_backlog"]:
+        evidence += f" on average. For {percent(facts['full_share'])} of that time it was full or nearly so"
+    return Verdict("demand_exceeds_capacity", f"{evidence}.")
 
 
 def _balanced(facts: Facts) -> Verdict:

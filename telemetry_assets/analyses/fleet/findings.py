@@ -120,7 +120,7 @@ def _short(rows: list[Facts], survey: Survey) -> Finding:
         survey,
         waited,
         code="demand_exceeds_capacity",
-        message=f"{_in_words(rows)} {'is' if len(rows) == 1 else 'are'} full with a backlog{waits}. "
+        message=f"{_in_words(rows)} {'has' if len(rows) == 1 else 'have'} too few GPUs for the backlog{waits}. "
         f"Clearing the usual backlog would take {count(round(needed), 'more GPU')}{peaks}.",
         advice=f"{reclaim}Add GPUs or move work elsewhere: up to {listing(each)}. Fewer may drain the queue too, slowly.",
         chart="demand",

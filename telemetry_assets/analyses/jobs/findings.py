@@ -38,14 +38,15 @@ def place_name(row: Mapping[str, Any]) -> str:
     return "/".join(filter(None, (row[name] for name in PLACE))) or "the cluster"
 
 
-def _worst(batch: Batch, among: pl.Expr, size: pl.Expr) -> str:
-    """A sentence that names the largest few of some jobs, and the command that shows one."""
+def _worst(batch: Batch, among: pl.Expr, size: pl.Expr) -> list[str]:
+    """The largest few of some jobs."""
     sized = batch.jobs.lazy().filter(among, pl.col("job").is_not_null()).select("job", size=size.fill_null(0))
     ids = sized.sort("size", "job", descending=[True, False]).head(_NAMED_JOBS).collect()
-    if not (names := ids["job"].unique(maintain_order=True).to_list()):
-        return ""
-    which = f"The worst jobs are {listing(names)}" if len(names) > 1 else f"The job is {names[0]}"
-    return f" {which}: see `telemetry job {shlex.quote(names[0])}`."
+    return ids["job"].unique(maintain_order=True).to_list()
+
+
+def _command(job: str) -> str:
+    return f"`telemetry job {shlex.quote(job)}`"
 
 
 def _waste(batch: Batch, rule: Rule) -> Finding | None:
@@ -65,7 +66,7 @@ def _waste(batch: Batch, rule: Rule) -> Finding | None:
     jobs, wasted, top = int(users["jobs"].sum()), float(users["hours"].sum()), named.row(0, named=True)
     reserved, size = rule.code == RESERVED, "."
     if reserved:
-        size = f", and so asked for {figure(wasted)} {rule.unit} that they did not need."
+        size = f", and so asked for {figure(wasted)} {rule.unit} that {'they' if jobs > 1 else 'it'} did not need."
     elif wasted:
         verb = "wasted" if rule.efficiency else "cost"
         size = f". That {verb} {figure(wasted)} {rule.unit}, {percent(wasted / held)} of all."
@@ -78,14 +79,17 @@ def _waste(batch: Batch, rule: Rule) -> Finding | None:
     if shares and users.height == 1:
         who = f" {'All are' if jobs > 1 else 'It is'} {top['user']}'s."
     worst = _worst(batch, rule.applies & rule.long_enough(settings), rule.hours)
-    whose = f" of {top['user']}" if top["user"] else ""
+    others = [job for job in worst if job != top["example"]]
+    whose = f"{top['user']}'s" if top["user"] else "the"
+    example = f" ({_command(top['example'])})" if top["example"] else ""
     length = f" of at least {duration(settings.min_length)}" if rule.efficiency else ""
     return Finding(
         rule.code,
         "info" if rule.code in _ONLY_HELD else "warning",
         listing(people["user"].to_list()) or "jobs",
-        rule.says(jobs, length) + size + who + worst,
-        f"Start with {'job ' + top['example'] if top['example'] else 'the largest job'}{whose}. {top['advice']}",
+        rule.says(jobs, length) + size + who,
+        f"Start with {whose} worst job{example}. {top['advice']}"
+        + (f" Then look at job{'s' * (len(others) > 1)} {listing(others)}." if others else ""),
         f"The records of {count(batch.jobs.height, 'job')}. `job_waste` has each user's hours, worst job and advice.",
         cost=None if reserved else wasted or None,
         cost_unit=None if reserved or not wasted else rule.unit,
@@ -107,9 +111,12 @@ def _suspects(batch: Batch) -> Finding | None:
         "warning",
         listing(hosts),
         f"Jobs of several users fail on {listing(hosts)}. On {top['host']}, {top['failed']:,} of {top['jobs']:,} "
-        f"failed, where the same users' rates elsewhere would give {figure(top['expected'], 2)}."
-        + _worst(batch, failed_there, pl.col("cpu_hours")),
-        "Read the node's system log for those times, and drain it if it shows a fault.",
+        f"failed, where the same users' rates elsewhere would give {figure(top['expected'], 2)}.",
+        "Read the node's system log for those times, and drain it if it shows a fault."
+        + "".join(
+            f" {_command(job)} shows the largest."
+            for job in _worst(batch, failed_there, pl.col("cpu_hours"))[:1]
+        ),
         f"{count(top['users'], 'user')} fail there at over twice their own rate. Only jobs on one node count.",
         cost=hours or None,
         cost_unit=CPU_HOURS if hours else None,

@@ -54,7 +54,9 @@ def test_the_commands(cluster, tmp_path, capsys):
     assert hours == pytest.approx(sum(truth.cpu_hours.values())) and len(rows) == 10
     assert kwh == pytest.approx(1.3 * result.table("jobs")["kwh"].sum())
     assert cost == pytest.approx(0.25 * kwh + 0.01 * hours)
-    assert "total" in printed("usage", "--notes", str(tmp_path / "notes"))
+    assert main(["--home", str(result.home.root), "usage", "--notes", str(tmp_path / "notes")]) == 0
+    table, remarks = capsys.readouterr()
+    assert "total" in table and "cost (EUR)" in table and "at a PUE of 1.3" in remarks
     assert "--cpus-per-task=1" in (tmp_path / "notes" / "user01.txt").read_text()
     example = result.table("job_waste").filter(code="idle_node_jobs")["example"][0]
     assert "--nodes=1" in printed("job", example)
@@ -85,7 +87,10 @@ def test_a_torque_log_whose_waits_no_replay_explains():
     result = support.analyse(support.public("accounting/torque"), "jobs", settings=settings)
     serial = result.findings.filter(code="serial_jobs").row(0, named=True)
     assert serial["message"].startswith("521 jobs") and serial["cost"] == pytest.approx(28_922.315)
-    assert serial["message"].endswith("are 520992, 540352 and 534970: see `telemetry job 520992`.")
+    assert (serial["message"] + serial["advice"]).count("520992") == 1
+    assert "`telemetry job 520992`" in serial["advice"] and serial["advice"].endswith(
+        "jobs 540352 and 534970."
+    )
     users = result.table("job_usage").filter(dimension="user")
     assert users.height == 81
     assert users.filter(name="user031")["unused_cpu_hours"].item() == pytest.approx(71_373.624)
