@@ -88,9 +88,8 @@ def test_a_torque_log_whose_waits_no_replay_explains():
     serial = result.findings.filter(code="serial_jobs").row(0, named=True)
     assert serial["message"].startswith("521 jobs") and serial["cost"] == pytest.approx(28_922.315)
     assert (serial["message"] + serial["advice"]).count("520992") == 1
-    assert "`telemetry job 520992`" in serial["advice"] and serial["advice"].endswith(
-        "jobs 540352 and 534970."
-    )
+    assert serial["advice"].startswith("Start with user031's worst job (`telemetry job 540352`).")
+    assert serial["advice"].endswith("Then look at jobs 520992 and 534970.")
     users = result.table("job_usage").filter(dimension="user")
     assert users.height == 81
     assert users.filter(name="user031")["unused_cpu_hours"].item() == pytest.approx(71_373.624)
