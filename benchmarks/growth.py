@@ -1,22 +1,35 @@
-"""Simulated inputs with very many small parts, from an empty home to the report, against a quarter of each."""
+"""Simulated inputs with very many small parts, each against fewer of them."""
 
 import json
 import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from benchmarks.harness import BenchmarkError, Row, Run, in_turn, require_whole_run, telemetry, times
+from benchmarks.harness import (
+    BenchmarkError,
+    Row,
+    Run,
+    at_most,
+    in_turn,
+    require_whole_run,
+    telemetry,
+    timed,
+)
+from benchmarks.startup import write_tiny
 from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.tables import open_experiment
 from telemetry_assets.words import amount
 
-_PODS, _SCRAPES, _MAX_BYTES = 12_000, 4_000, 1e9
+_PODS, _SCRAPES, _EXPERIMENTS, _MAX_BYTES = 12_000, 4_000, 1_000, 1e9
 _START, _STEP, _LIFE_STEPS = 1_750_000_000, 15, 4
 # Linear work takes at most 4 times as long as a quarter of it, and quadratic work up to 16 times.
 _MAX_GROWTH = 5
+# Constant work differs by no more than the noise of a short process.
+_MAX_CONSTANT = 1.25
 
 
 def write_pods(folder: Path, pods: int) -> None:
@@ -64,10 +77,24 @@ def _growth(folder: Path, write: Callable[[Path, int], None], count: int, work: 
     require_whole_run(experiment.table("checks"))
     if experiment.table("files").filter(pl.col("stored") < pl.col("records").clip(1)).height:
         raise BenchmarkError(f"Some readings of the {work} were not stored.")
-    growth = ours.seconds / quarter.seconds
-    peer, result = f"A quarter of them: {quarter}", f"{times(growth)} its time"
-    target = f"at most {_MAX_GROWTH}"
-    return ours, Row(f"{count:,} {work}", str(ours), peer, result, target, growth <= _MAX_GROWTH)
+    return ours, at_most(f"{count:,} {work}", ours, "A quarter of them", quarter, _MAX_GROWTH)
+
+
+def _show_tables(folder: Path, experiments: int) -> Row:
+    """The other experiments are links to the files of the first."""
+    folder.mkdir()
+    write_tiny(folder / "tiny.csv")
+    timed(telemetry(folder / "one", "run", folder / "tiny.csv"))
+    shutil.copytree(folder / "one", folder / "many")
+    for stored in list(Path(Home(folder / "many").tables.path).glob("*/tiny")):
+        for number in range(1, experiments):
+            shutil.copytree(stored, stored.with_name(f"tiny-{number}"), copy_function=os.link)
+    many, one = in_turn(
+        [telemetry(folder / home, "sql", "show tables") for home in ("many", "one")], rounds=5
+    )
+    if many.output != one.output or "signals" not in one.output:
+        raise BenchmarkError("`show tables` did not list the same tables in both homes.")
+    return at_most(f"`show tables` over {experiments:,} experiments", many, "Over one", one, _MAX_CONSTANT)
 
 
 def measure(folder: Path, scale: float) -> list[Row]:
@@ -75,4 +102,5 @@ def measure(folder: Path, scale: float) -> list[Row]:
     run, pods = _growth(folder / "pods", write_pods, pod_count, "short-lived pods on one node")
     _, scrapes = _growth(folder / "scrapes", write_scrapes, scrape_count, "scrapes, half without times")
     peak = amount(run.peak_bytes, "B")
-    return [pods, Row("The same", str(run), "", peak, "under 1 GB", run.peak_bytes < _MAX_BYTES), scrapes]
+    memory = Row("The same", str(run), "", peak, "under 1 GB", run.peak_bytes < _MAX_BYTES)
+    return [pods, memory, scrapes, _show_tables(folder / "tables", max(2, round(_EXPERIMENTS * scale)))]

@@ -82,6 +82,13 @@ def times(ratio: float) -> str:
     return f"{figure(ratio, 2)} times"
 
 
+def at_most(work: str, ours: Run, name: str, peer: Run, limit: float) -> Row:
+    """The row of a process that may take `limit` times as long as its peer."""
+    ratio = ours.seconds / peer.seconds
+    result = f"{times(ratio)} its time"
+    return Row(work, str(ours), f"{name}: {peer}", result, f"at most {limit:g}", ratio <= limit)
+
+
 def require_agreement(what: str, ours: pl.DataFrame, theirs: pl.DataFrame, *key: str) -> None:
     """Our table must hold the peer's rows and columns, to one part in a million."""
     if theirs.is_empty():

@@ -4,7 +4,15 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks.harness import Row, in_turn, require_agreement, require_whole_run, script, telemetry, times
+from benchmarks.harness import (
+    Row,
+    at_most,
+    in_turn,
+    require_agreement,
+    require_whole_run,
+    script,
+    telemetry,
+)
 from telemetry_assets.simulate import batch
 from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.tables import open_experiment
@@ -25,27 +33,9 @@ def measure(folder: Path, scale: float) -> list[Row]:
     require_whole_run(experiment.table("checks"))
     users = experiment.table("job_usage").filter(dimension="user")
     require_agreement("sums by user", users, pl.read_parquet(folder / "users.parquet"), "name")
-    work, growth, slower = (
-        f"{count:,} Slurm jobs with two steps each",
-        ours.seconds / tenth.seconds,
-        ours.seconds / bare.seconds,
-    )
+    work = f"{count:,} Slurm jobs with two steps each"
     return [
         Row(work, str(ours), "", amount(ours.peak_bytes, "B"), "under 2 GB", ours.peak_bytes < _MAX_BYTES),
-        Row(
-            "The same",
-            str(ours),
-            f"A tenth of them: {tenth}",
-            f"{times(growth)} its time",
-            "at most 12",
-            growth <= 12,
-        ),
-        Row(
-            "The same",
-            str(ours),
-            f"Polars script: {bare}",
-            f"{times(slower)} its time",
-            "at most 6",
-            slower <= 6,
-        ),
+        at_most("The same", ours, "A tenth of them", tenth, 12),
+        at_most("The same", ours, "Polars script", bare, 6),
     ]

@@ -1,11 +1,14 @@
-"""The full-size render, from an empty home to the report, against a notebook and a bare script."""
+"""The full-size render, from an empty home to the report, against a notebook and a bare script, and run again."""
 
+import math
 from pathlib import Path
 
 import polars as pl
 
 from benchmarks.harness import (
+    BenchmarkError,
     Row,
+    at_most,
     in_turn,
     require_agreement,
     require_whole_run,
@@ -14,19 +17,28 @@ from benchmarks.harness import (
     timed,
     times,
 )
+from benchmarks.startup import write_tiny
 from telemetry_assets.simulate import render
 from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.tables import open_experiment
 
-_HOSTS = 1024
+_HOSTS, _PRICE = 1024, 0.25
 _KEYS = {"render_phases": "phase", "render_hosts": "host", "render_tasks": "task"}
 
 
 def measure(folder: Path, scale: float) -> list[Row]:
     data, home = folder / "render", folder / "home"
     truth = render.write(data, hosts=max(2, round(_HOSTS * scale)))
-    commands = [telemetry(home, "run", data), script("peers.polars_script", data, folder / "script")]
-    ours, bare = in_turn(commands, rounds=3 if scale >= 1 else 1, emptied=[home])
+    write_tiny(folder / "tiny.csv")
+    priced = telemetry(home, "run", data, "--set", f"energy.price_per_kwh={_PRICE}")
+    commands = [
+        telemetry(home, "run", data),
+        priced,
+        priced,
+        script("peers.polars_script", data, folder / "script"),
+    ]
+    commands.append(telemetry(folder / "tiny", "run", folder / "tiny.csv"))
+    ours, repriced, unchanged, bare, tiny = in_turn(commands, 3 if scale >= 1 else 1, [home, folder / "tiny"])
     notebook = timed(script("peers.notebook", data, folder / "notebook"))
 
     experiment = open_experiment(Home(home), "render")
@@ -36,8 +48,11 @@ def measure(folder: Path, scale: float) -> list[Row]:
             require_agreement(
                 table, experiment.table(table), pl.read_parquet(folder / peer / f"{table}.parquet"), key
             )
+    energy = experiment.table("energy_totals").filter("counted")
+    if not math.isclose(energy["cost"].sum(), _PRICE * float(energy["joules"].sum()) / 3.6e6, rel_tol=1e-6):
+        raise BenchmarkError("The second run did not apply the new price.")
     work = f"Render of {truth.tasks:,} tasks and {truth.readings:,} GPU readings"
-    faster, slower = notebook.seconds / ours.seconds, ours.seconds / bare.seconds
+    faster = notebook.seconds / ours.seconds
     return [
         Row(
             work,
@@ -47,12 +62,7 @@ def measure(folder: Path, scale: float) -> list[Row]:
             "at least 6",
             faster >= 6,
         ),
-        Row(
-            "The same",
-            str(ours),
-            f"Polars script: {bare}",
-            f"{times(slower)} its time",
-            "at most 6",
-            slower <= 6,
-        ),
+        at_most("The same", ours, "Polars script", bare, 6),
+        at_most("The same, run again with a new price", repriced, "The first run", ours, 0.4),
+        at_most("The same, run again with nothing changed", unchanged, "The tiny experiment", tiny, 1),
     ]

@@ -3,7 +3,15 @@
 import sys
 from pathlib import Path
 
-from benchmarks.harness import BenchmarkError, Row, in_turn, require_whole_run, telemetry, timed, times
+from benchmarks.harness import (
+    BenchmarkError,
+    Row,
+    at_most,
+    in_turn,
+    require_whole_run,
+    telemetry,
+    timed,
+)
 from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.tables import open_experiment
 
@@ -11,14 +19,18 @@ _LIBRARIES = "import dagster, duckdb, plotly.graph_objects, polars, sklearn.line
 _MINUTES = 30
 
 
-def measure(folder: Path, scale: float) -> list[Row]:
-    data, home = folder / "tiny.csv", folder / "home"
+def write_tiny(file: Path) -> None:
     lines = (
         f"2025-03-03T00:{minute:02d}:00Z,node{node},{20 + (7 * minute + 13 * node) % 60},{200 + (11 * minute) % 90}\n"
         for minute in range(_MINUTES)
         for node in (1, 2)
     )
-    data.write_text("timestamp,host,node_cpu_percent,platform_power_watts\n" + "".join(lines))
+    file.write_text("timestamp,host,node_cpu_percent,platform_power_watts\n" + "".join(lines))
+
+
+def measure(folder: Path, scale: float) -> list[Row]:
+    data, home = folder / "tiny.csv", folder / "home"
+    write_tiny(data)
     commands = [
         telemetry(home, "run", data),
         [sys.executable, "-c", _LIBRARIES],
@@ -31,23 +43,11 @@ def measure(folder: Path, scale: float) -> list[Row]:
     if "1" not in query.output or "Usage" not in usage.output:
         raise BenchmarkError("`telemetry sql` or `telemetry --help` gave no answer.")
     demo = timed(telemetry(folder / "demo", "demo", "--no-ui"))
-    cases = (
-        (f"A tiny experiment of {4 * _MINUTES} readings", tiny, "Importing the libraries", libraries, 4),
-        ("`telemetry --help`", usage, "Importing Dagster", dagster, 1),
-        ('`telemetry sql "select 1"`', query, "Importing Dagster", dagster, 1),
-        ("`telemetry demo --no-ui`", demo, "The tiny experiment", tiny, 15),
-    )
-    rows = []
-    for work, ours, name, peer, most in cases:
-        ratio = ours.seconds / peer.seconds
-        rows.append(
-            Row(
-                work,
-                str(ours),
-                f"{name}: {peer}",
-                f"{times(ratio)} its time",
-                f"at most {most}",
-                ratio <= most,
-            )
-        )
-    return rows
+    return [
+        at_most(
+            f"A tiny experiment of {4 * _MINUTES} readings", tiny, "Importing the libraries", libraries, 4
+        ),
+        at_most("`telemetry --help`", usage, "Importing Dagster", dagster, 1),
+        at_most('`telemetry sql "select 1"`', query, "Importing Dagster", dagster, 1),
+        at_most("`telemetry demo --no-ui`", demo, "The tiny experiment", tiny, 15),
+    ]

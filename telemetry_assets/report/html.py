@@ -14,6 +14,7 @@ from markupsafe import Markup, escape
 
 from telemetry_assets import words
 from telemetry_assets.analyses.shared import charts
+from telemetry_assets.analyses.shared.blocks import MAX_ROWS
 
 _MAX_PLAIN_BYTES = 50_000
 _CODE = r"(?<!\w)`(?P<code>[^`]+)`(?!\w)"
@@ -64,7 +65,12 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"json": _json, "data": _data, "prose": _prose, "cost": _cost}
-    environment.globals |= {"words": words, "plotly": _plotly, "colours": list(charts.COLOURS)}
+    environment.globals |= {
+        "words": words,
+        "plotly": _plotly,
+        "colours": list(charts.COLOURS),
+        "max_rows": MAX_ROWS,
+    }
     return environment
 
 

@@ -48,7 +48,7 @@ def laid_out(blocks: Sequence[Block]) -> list[tuple[str, Any]]:
     layout: list[tuple[str, Any]] = []
     for block in blocks:
         if not isinstance(block, Chart):
-            if not isinstance(block, Rows) or block.cells:
+            if not isinstance(block, Rows) or block.total:
                 layout.append((type(block).__name__, block))
             continue
         if not layout or layout[-1][0] != "Charts":
@@ -106,7 +106,6 @@ def report_page(experiment: Experiment, sections: Sequence[Section], without_fin
         "report.html",
         name=experiment.name,
         top=TOP_FINDINGS,
-        max_rows=MAX_ROWS,
         headline=headline(experiment),
         tiles=first_screen.tiles(blocks),
         picture=first_screen.picture(blocks),

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
@@ -16,6 +16,9 @@ from telemetry_assets.schemas import quality, tables
 from telemetry_assets.schemas.checks import CheckResult, DataResult
 from telemetry_assets.signals import completeness
 from telemetry_assets.storage.experiment import Experiment
+
+Results = list[tuple[Analysis[Any], Result]]
+Row = dict[str, Any]
 
 _SEVERITIES = ("critical", "warning", "info")
 # A finding that leads ranks between the critical ones and the warnings.
@@ -62,15 +65,7 @@ def _absent(analysis: Analysis[Any], errors: Mapping[str, str]) -> Result:
     )
 
 
-class _WithoutSection(Result):
-    """A section can hold a hundred thousand rows, so it is left as text where only the conclusions count."""
-
-    blocks: msgspec.Raw = msgspec.Raw()  # type: ignore[assignment]
-
-
-def analysis_results(
-    experiment: Experiment, errors: Mapping[str, str], kind: type[Result] = Result
-) -> list[tuple[Analysis[Any], Result]]:
+def analysis_results(experiment: Experiment, errors: Mapping[str, str]) -> Results:
     """Each analysis' result, marked as partial where the experiment lacks some of its input."""
     missing, results = completeness.missing_input(experiment), []
     for analysis in ANALYSES:
@@ -78,7 +73,7 @@ def analysis_results(
         # A result that another release stored may not decode. It is stale, and the report says so.
         with suppress(msgspec.DecodeError):
             if errors.keys().isdisjoint(_steps(analysis)):
-                result = msgspec.json.decode(experiment.file(analysis.result.name) or b"", type=kind)
+                result = msgspec.json.decode(experiment.file(analysis.result.name) or b"", type=Result)
         if missing and result.ran:
             result.measures = [_partial_measure(measure, missing) for measure in result.measures]
             result.findings = [_partial_finding(finding, missing) for finding in result.findings]
@@ -131,8 +126,7 @@ def _share_of(finding: Finding) -> str | None:
     return finding.share_of or _WHOLES.get(unit or "", f"all {unit}" if unit else "the total")
 
 
-def summary_table(table: str, experiment: Experiment, errors: Mapping[str, str]) -> pl.DataFrame:
-    results = analysis_results(experiment, errors, _WithoutSection)
+def _findings(experiment: Experiment, results: Results) -> list[Row]:
     mark = "Simulated data. " if experiment.simulated else ""
     found = [finding for _, result in results for finding in result.findings]
     findings = [
@@ -145,6 +139,10 @@ def summary_table(table: str, experiment: Experiment, errors: Mapping[str, str])
         for finding in (costed_once(each, found) for each in result.findings)
         if not _is_explained(finding, found)
     ]
+    return [row | {"rank": rank} for rank, row in enumerate(_ranked(findings), 1)]
+
+
+def _checks(experiment: Experiment, results: Results, errors: Mapping[str, str]) -> list[Row]:
     data = (
         DataResult.decode(experiment.file(each.name))
         for each in (tables.INGEST_RESULT, tables.SIGNALS_RESULT)
@@ -155,11 +153,16 @@ def summary_table(table: str, experiment: Experiment, errors: Mapping[str, str])
         analyses_check(errors),
     ]
     judged = {check.name: check for check in checks}
-    rows: dict[str, list[dict[str, Any]]] = {
-        "findings": [row | {"rank": rank} for rank, row in enumerate(_ranked(findings), 1)],
-        "coverage": [{"analysis": a.name, "ran": r.ran, "reason": r.reason} for a, r in results],
-        "measures": [asdict(measure) | {"analysis": a.name} for a, r in results for measure in r.measures],
-        "checks": [check.row(judged[name]) for name, check in CHECKS.items() if name in judged],
+    return [check.row(judged[name]) for name, check in CHECKS.items() if name in judged]
+
+
+def summary_table(table: str, experiment: Experiment, errors: Mapping[str, str]) -> pl.DataFrame:
+    results = analysis_results(experiment, errors)
+    rows: dict[str, Callable[[], list[Row]]] = {
+        "findings": lambda: _findings(experiment, results),
+        "coverage": lambda: [{"analysis": a.name, "ran": r.ran, "reason": r.reason} for a, r in results],
+        "measures": lambda: [asdict(each) | {"analysis": a.name} for a, r in results for each in r.measures],
+        "checks": lambda: _checks(experiment, results, errors),
     }
     # Sums made in parallel differ in their last digits from run to run.
-    return TABLES[table].from_rows(rows[table]).with_columns(pl.col(pl.Float64).round_sig_figs(11))
+    return TABLES[table].from_rows(rows[table]()).with_columns(pl.col(pl.Float64).round_sig_figs(11))

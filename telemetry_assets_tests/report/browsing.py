@@ -87,9 +87,10 @@ def assert_same_table(shown, stored):
     """`shown` is from `checks.tables`. Its download is the stored table, and each column of numbers sorts."""
     header, *rows = parsed(shown["csv"])
     assert (header, len(rows)) == (stored.header, stored.total), stored.title
-    for row, cells in zip(rows, stored.cells, strict=True):
+    values = json.loads(bytes(stored.cells))
+    for row, cells in zip(rows, values, strict=True):
         assert all(_is_same(*pair) for pair in zip(row or [""], cells, strict=True)), (stored.title, row)
-    for at, column in enumerate(zip(*stored.cells, strict=True)):
+    for at, column in enumerate(zip(*values, strict=True)):
         if numbers := sorted(value for value in column if type(value) in (int, float)):
             for texts, expected in zip(shown["sorted"][str(at)], (numbers, numbers[::-1]), strict=True):
                 top = [float(text.replace(",", "")) for text in texts[: len(numbers)]]

@@ -72,7 +72,7 @@ def test_a_demo_report_answers_without_the_command_line(demo, browser, name):
 
     for analysis in ANALYSES:
         stored = [block for block in analysed.result(analysis.name).blocks if isinstance(block, blocks.Rows)]
-        stored = [table for table in stored if table.cells]
+        stored = [table for table in stored if table.total]
         shown = page.evaluate("checks.tables", f"#{analysis.name}")
         assert [table["file"] for table in shown] == [f"{table.title}.csv" for table in stored]
         for table, block in zip(shown, stored, strict=True):
@@ -124,7 +124,9 @@ def test_tables_have_every_row_of_the_warehouse_and_state_their_units(demo):
     def shown(name, analysis, title):
         content = support.Analysed(demo, name).result(analysis).blocks
         (table,) = (block for block in content if isinstance(block, blocks.Rows) and block.title == title)
-        return pl.DataFrame(table.cells, table.header, orient="row", infer_schema_length=None)
+        return pl.DataFrame(
+            json.loads(bytes(table.cells)), table.header, orient="row", infer_schema_length=None
+        )
 
     pods = telemetry_assets.table("pod_energy", "simulated-fleet", home=demo.root).drop_nulls("pod")
     listed = shown("simulated-fleet", "energy", "Pods")
@@ -207,7 +209,7 @@ def test_a_report_works_in_firefox(demo, tmp_path):
     result = browsing.in_firefox(report, "#energy", tmp_path)
     assert (result["faults"], result["empty"], result["selected"]) == ([], [], True)
     stored = support.Analysed(demo, "simulated-energy").result("energy").blocks
-    tables = [block for block in stored if isinstance(block, blocks.Rows) and block.cells]
+    tables = [block for block in stored if isinstance(block, blocks.Rows) and block.total]
     assert tables
     for table, block in zip(result["tables"], tables, strict=True):
         browsing.assert_same_table(table, block)

@@ -16,6 +16,8 @@ _LAG_TIE = 0.02
 # The best of some hundred lags must stand this many standard errors out to be more than luck.
 _LAG_SIGNIFICANCE = 3.3
 _MIN_LAG_PEARSON = 0.3
+# The last 13 of a float's 53 bits, which leaves about 12 digits.
+_ROUNDING = 2**13
 HIGH = 0.6
 _WEAK_WITHIN = 0.5
 # The best split of an even spread explains 0.75 of its variance, and of a sine wave 0.81.
@@ -43,8 +45,8 @@ def pearson(x: Floats, y: Floats, present: Mask) -> Floats:
 
 def _ranks(values: Floats, present: Mask) -> Floats:
     """Values that differ only by rounding error tie. Absent values rank last."""
-    mantissa, exponent = np.frexp(values)
-    rounded = np.where(present, np.ldexp(mantissa.round(12), exponent), np.inf)
+    bits = np.where(present, values, np.inf).view(np.int64)
+    rounded = ((bits + _ROUNDING // 2) & -_ROUNDING).view(float)
     # SciPy's `rankdata` sorts stably, which takes eight times as long, and ties need no order.
     order = (rounded.argsort(1) + np.arange(len(values))[:, None] * values.shape[1]).ravel()
     firsts, sizes = equal_runs(rounded.ravel()[order].reshape(values.shape))

@@ -47,8 +47,8 @@ _SHOWN = ("cpu_percent", "gpu_percent", "memory_percent", "disk_busy_percent", P
 class Labels(NamedTuple):
     """For each period, its regime, the gauge that decides it or "", and the level from which that gauge is full."""
 
-    regime: NDArray[np.str_]
-    decider: NDArray[np.str_]
+    regime: NDArray[np.object_]
+    decider: NDArray[np.object_]
     full_from: Values
 
 
@@ -72,21 +72,21 @@ def label(means: Mapping[str, Values]) -> Labels:
     works |= np.isnan(cpu) & (means["load"] >= _IDLE_LOAD)
     idle = (sees_use | ~np.isnan(means["load"])) & ~works
 
-    names = np.array(list(limits))
-    levels = np.array([np.full_like(unread, level) for _, level in limits.values()])
+    levels = np.array([np.zeros(len(unread)) + level for _, level in limits.values()])
     fullness = np.fmax(np.array([means[name] for name in limits]) / levels, 0)
-    # A processor that feeds a busy GPU, or works through a full memory, is busy too.
-    others = fullness * ((names != "cpu_percent") & (names != "memory_percent"))[:, None]
     memory_row, cpu_row = map(list(limits).index, ("memory_percent", "cpu_percent"))
-    only_busy = (cpu >= _ONLY_BUSY_FROM) & (others.max(0) < _OTHERS_BELOW)
-    row = np.select(
-        [idle, others.max(0) >= 1, fullness[memory_row] >= 1, (fullness[cpu_row] >= 1) | only_busy],
-        [-1, others.argmax(0), memory_row, cpu_row],
-        -1,
+    memory_full, cpu_full = fullness[[memory_row, cpu_row]] >= 1
+    # A processor that feeds a busy GPU, or works through a full memory, is busy too.
+    fullness[[memory_row, cpu_row]] = 0
+    fullest = fullness.max(0)
+    cpu_full |= (cpu >= _ONLY_BUSY_FROM) & (fullest < _OTHERS_BELOW)
+    row = np.where(fullest >= 1, fullness.argmax(0), np.where(memory_full, memory_row, cpu_row))
+    bound = ~idle & ((fullest >= 1) | memory_full | cpu_full)
+    regimes = np.array([IDLE, MIXED, UNLABELLED, *(regime for regime, _ in limits.values())], object)
+    outcome = np.where(bound, 3 + row, np.where(idle, 0, 2 - sees_use))
+    return Labels(
+        regimes[outcome], np.array(["", "", "", *limits], object)[outcome], levels[row, np.arange(len(row))]
     )
-    bound = np.array([regime for regime, _ in limits.values()])[row]
-    regime = np.where(row >= 0, bound, np.where(idle, IDLE, np.where(sees_use, MIXED, UNLABELLED)))
-    return Labels(regime, np.where(row >= 0, names[row], ""), levels[row, np.arange(len(row))])
 
 
 def _amounts(values: pl.Series, unit: str) -> pl.Series:

@@ -48,11 +48,14 @@ class Chart(msgspec.Struct, tag=True):
 
 
 class Rows(msgspec.Struct, tag=True):
-    """A table to search, sort and download. Build it with `rows`."""
+    """A table to search, sort and download. Build it with `rows`.
+
+    `cells` is the JSON of the first `MAX_ROWS` rows, which goes into the page without being decoded.
+    """
 
     title: str
     header: list[str]
-    cells: list[list[Any]]
+    cells: msgspec.Raw
     total: int
     note: str
 
@@ -69,7 +72,8 @@ def rows(title: str, frame: pl.DataFrame, columns: Mapping[str, str], note: str 
     shown = shown.with_columns(
         pl.col(pl.Datetime).dt.strftime("%Y-%m-%d %H:%M:%S"), pl.col(pl.Float64).round_sig_figs(_DIGITS)
     )
-    return Rows(title, list(columns.values()), list(map(list, shown.rows())), frame.height, note)
+    cells = msgspec.Raw(msgspec.json.encode(shown.rows()))
+    return Rows(title, list(columns.values()), cells, frame.height, note)
 
 
 def _is_filled(column: pl.Series) -> bool:

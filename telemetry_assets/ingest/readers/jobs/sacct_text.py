@@ -21,7 +21,7 @@ _XDMOD = (
     *("ReqTRES", "AllocTRES", "Timelimit", "NodeList", "JobName"),
 )
 _XDMOD_ROW = re.compile(r"\s*\d[^|\n]*\|\d[^|\n]*(\|[^|\n]*){8}\|\d{4}-\d\d-\d\dT[\d:]+(\|[^|\n]*){15}")
-_RULED = re.compile(r"^(?P<names>.*\w.*)\n(?P<rule>-{2,}(?: -{2,})+) *$", re.MULTILINE)
+_RULED = re.compile(r"^(?=.*\w)(?P<names>.*+)\n(?P<rule>-{2,}(?: -{2,})+) *$", re.MULTILINE)
 # A value of these is wrong once it is cut. A cut name still tells most users apart.
 _USELESS_IF_CUT = r"(?i)jobid.*|nodelist|.*tres.*|admincomment"
 _CUT_VALUES = "sacct cut some values of {} short, and marked them with +. Export with --parsable2."
