@@ -25,6 +25,7 @@ _SEPARATED = 0.85
 _MIN_CLUSTER_SIZE = 5
 
 Mask = NDArray[np.bool_]
+Rows = NDArray[np.intp]
 
 
 def _centred(values: Floats, present: Mask) -> Floats:
@@ -55,9 +56,12 @@ def _ranks(values: Floats, present: Mask) -> Floats:
     return ranks.reshape(values.shape)
 
 
-def _over_lags(x: Floats, y: Floats, present: Mask) -> tuple[Floats, Floats]:
-    """The effective N, and r with `y` delayed by -L to L steps, from rows that are `_centred`."""
-    n = present.sum(1, keepdims=True)
+def _over_lags(x: Floats, y: Floats, present: Mask, of_pair: Rows) -> tuple[Floats, Floats]:
+    """The effective N, and r with `y` delayed by -L to L steps, from rows that are `_centred`.
+
+    `y` and `present` have only their distinct rows, and `of_pair` says which goes with each row of `x`.
+    """
+    n = present.sum(1, keepdims=True)[of_pair]
     reach = max(1, int(n.max()) // 4)
     size = fft.next_fast_len(x.shape[1] + reach, real=True)
     x32, y32 = x.astype(np.float32), y.astype(np.float32)
@@ -70,15 +74,15 @@ def _over_lags(x: Floats, y: Floats, present: Mask) -> tuple[Floats, Floats]:
 
     # Bartlett's formula, over the lags at which both series stand out from noise.
     later = slice(1, reach + 1)
-    shared = shifted_sums(of_x, of_x, later) * shifted_sums(of_y, of_y, later)
+    shared = shifted_sums(of_x, of_x, later) * shifted_sums(of_y, of_y, later)[of_pair]
     counts = (np.abs(shared) > 4 / n) & (np.arange(1, reach + 1) <= n // 4)
     counts[:, 0] = True
     n_effective = n[:, 0] / (1 + 2 * (shared * counts).sum(1, dtype=float)).clip(1)
 
     lags = np.arange(-min(reach, MAX_LAG_STEPS), min(reach, MAX_LAG_STEPS) + 1)
-    overlap = shifted_sums(of_x2, of_present, lags) * shifted_sums(of_present, of_y2, lags)
+    overlap = shifted_sums(of_x2, of_present[of_pair], lags) * shifted_sums(of_present, of_y2, lags)[of_pair]
     usable = (overlap > 0.1) & (np.abs(lags) <= n // 4)
-    by_lag = shifted_sums(of_x, of_y, lags) / np.sqrt(overlap.clip(0.1))
+    by_lag = shifted_sums(of_x, of_y[of_pair], lags) / np.sqrt(overlap.clip(0.1))
     return n_effective, np.where(usable, by_lag, 0).clip(-1, 1)
 
 
@@ -107,12 +111,9 @@ def cluster_split(y: Floats) -> Floats:
     return np.where(explained[best] >= _SEPARATED, ordered[best], np.nan)
 
 
-def _within_clusters(x: Floats, y: Floats, r: Floats) -> dict[str, Floats | Mask]:
-    low, high, split = np.full((3, len(r)), np.nan)
-    strong = np.abs(r) >= HIGH
-    if strong.any():
-        split[strong] = cluster_split(y[strong])
-    if (two := ~np.isnan(split)).any():
+def _within_clusters(x: Floats, y: Floats, r: Floats, split: Floats) -> dict[str, Floats | Mask]:
+    low, high = np.full((2, len(r)), np.nan)
+    if (two := (np.abs(r) >= HIGH) & ~np.isnan(split)).any():
         x, y, border = x[two], y[two], split[two, None]
         low[two], high[two] = pearson(x, y, y <= border), pearson(x, y, y > border)
     # A cluster in which one signal is constant shows no relation either.
@@ -126,18 +127,24 @@ def _within_clusters(x: Floats, y: Floats, r: Floats) -> dict[str, Floats | Mask
 
 def correlate(x: Floats, y: Floats) -> dict[str, Floats | Mask]:
     """The statistics of `energy_correlations` by column, with the lag in steps."""
-    present = ~np.isnan(y)
-    centred = _centred(x, present), _centred(y, present)
-    r = np.einsum("ij,ij->i", *centred).clip(-1, 1)
+    # A power signal is paired with each of its machine's metrics in turn, and is worked on once.
+    bits = y.view(np.int64)
+    is_new = np.append(True, (bits[1:] != bits[:-1]).any(1))
+    targets, of_pair = y[is_new], is_new.cumsum() - 1
+    known = ~np.isnan(targets)
+    present = known[of_pair]
+    centred = _centred(x, present), _centred(targets, known)
+    r = np.einsum("ij,ij->i", centred[0], centred[1][of_pair]).clip(-1, 1)
     for rows in centred:
-        rows[np.isnan(r)] = 0
-    n_effective, by_lag = _over_lags(*centred, present)
+        rows[np.isnan(rows[:, 0])] = 0
+    n_effective, by_lag = _over_lags(*centred, known, of_pair)
     n_effective = np.where(np.isnan(r), np.nan, n_effective.clip(2).round(2))
     low, high = correlation_interval(r, n_effective)
     lag, lag_pearson = _best_lag(by_lag, n_effective)
+    ranks = _centred(_ranks(x, present), present), _centred(_ranks(targets, known), known)
     return {
         "pearson": r,
-        "spearman": pearson(_ranks(x, present), _ranks(y, present), present),
+        "spearman": np.einsum("ij,ij->i", ranks[0], ranks[1][of_pair]).clip(-1, 1),
         "p_value": correlation_p_value(r, n_effective),
         "n": present.sum(1),
         "n_effective": n_effective,
@@ -145,5 +152,5 @@ def correlate(x: Floats, y: Floats) -> dict[str, Floats | Mask]:
         "high": high,
         "lag_steps": lag,
         "lag_pearson": lag_pearson,
-        **_within_clusters(x, y, r),
+        **_within_clusters(x, y, r, cluster_split(targets)[of_pair]),
     }

@@ -11,7 +11,7 @@ from telemetry_assets.analyses.drivers.coefficients import MAX_LAG_STEPS, correl
 from telemetry_assets.analyses.drivers.tables import SUMMARIES
 from telemetry_assets.analyses.shared.align import MIN_SHARE, in_steps, is_coarser, means_on, quantiles_on
 from telemetry_assets.analyses.shared.machines import Signal
-from telemetry_assets.signals.traces import SECOND, Trace, Values
+from telemetry_assets.signals.traces import SECOND, Trace, Values, equal_runs
 
 WINDOWS = tuple(minutes * 60 * SECOND for minutes in (1, 5, 10, 60))
 MIN_WINDOWS = 8
@@ -45,11 +45,12 @@ def pair_up(target: Signal, metrics: Sequence[Signal]) -> Iterator[Paired]:
 
 def _in_windows(clock: Trace, values: Values, width: int) -> Values:
     """The means of paired cells in each window that has at least half of its cells, and NaN in the others."""
-    windows, firsts = np.unique(clock.time // width * width, return_index=True)
-    cells = np.add.reduceat(~np.isnan(values), firsts, axis=-1, dtype=np.int64)
+    firsts, _ = equal_runs(windows := clock.time // width * width)
+    present = ~np.isnan(values)
+    cells = np.add.reduceat(present[0], firsts, axis=-1, dtype=np.int64)
     enough = cells >= max(1, MIN_SHARE * (width // (clock.cadence or 1)))
-    means = np.add.reduceat(np.nan_to_num(values), firsts, axis=-1) / np.where(enough, cells, np.nan)
-    return in_steps(windows, means, width, MAX_LAG_STEPS)
+    means = np.add.reduceat(np.where(present, values, 0), firsts, axis=-1) / np.where(enough, cells, np.nan)
+    return in_steps(windows[firsts], means, width, MAX_LAG_STEPS)
 
 
 class Correlator:
@@ -75,12 +76,13 @@ class Correlator:
     def add_cells(self, trial: str, target: Signal, metrics: Sequence[Signal]) -> None:
         """Add the windows that are wider than the native ones, for pairs whose readings were added."""
         for clock, group, values in pair_up(target, metrics):
+            pairs = [(trial, target.entity, target.metric, metric.metric) for metric in group]
             for width in WINDOWS:
-                windows = _in_windows(clock, values, width)
-                for row, metric in enumerate(group):
-                    pair = trial, target.entity, target.metric, metric.metric
-                    if self._native.get(pair, width) < width:
-                        self._queue((*pair, width / SECOND, False), windows[:, row])
+                wider = [row for row, pair in enumerate(pairs) if self._native.get(pair, width) < width]
+                if wider and clock.time[-1] // width - clock.time[0] // width + 1 >= MIN_WINDOWS:
+                    windows = _in_windows(clock, values, width)
+                    for row in wider:
+                        self._queue((*pairs[row], width / SECOND, False), windows[:, row])
 
     def _summarize(self, pair: tuple[str, ...], *traces: Trace) -> None:
         for coarse, fine in (traces, traces[::-1]):

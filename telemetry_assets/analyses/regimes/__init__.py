@@ -25,7 +25,7 @@ from telemetry_assets.analyses.regimes.gauges import (
     panel_of,
     wanted,
 )
-from telemetry_assets.analyses.regimes.labels import IDLE, UNPRODUCTIVE, label, with_evidence
+from telemetry_assets.analyses.regimes.labels import IDLE, UNPRODUCTIVE, Labels, label, with_evidence
 from telemetry_assets.analyses.regimes.section import section
 from telemetry_assets.analyses.regimes.tables import PERIODS, REGIMES, Regimes, frames
 from telemetry_assets.analyses.shared.align import in_steps
@@ -65,7 +65,7 @@ def edges_of(panel: Panel) -> list[int]:
 
 
 class _Periods(NamedTuple):
-    """One machine's periods. `columns` has their times and the means of its gauges."""
+    """One machine's periods. `columns` has their times, their labels and the means of its gauges."""
 
     trial: str
     host: str
@@ -77,7 +77,8 @@ def _periods(panel: Panel) -> _Periods:
     first, last = np.array(edges[:-1]), np.array(edges[1:])
     times = {"start": panel.start[first], "stop": panel.start[last - 1] + panel.step}
     seconds = (last - first) * panel.step / SECOND
-    return _Periods(panel.trial, panel.host, {**times, "seconds": seconds, **_means(panel, edges)})
+    means = _means(panel, edges)
+    return _Periods(panel.trial, panel.host, {**times, "seconds": seconds, **means, **label(means)._asdict()})
 
 
 def _table(found: list[_Periods]) -> pl.DataFrame:
@@ -85,10 +86,10 @@ def _table(found: list[_Periods]) -> pl.DataFrame:
     unread = [np.full(size, np.nan) for size in sizes]
     columns = {
         name: np.concatenate([own.columns.get(name, nans) for own, nans in zip(found, unread, strict=True)])
-        for name in ("start", "stop", "seconds", *GAUGES)
+        for name in ("start", "stop", "seconds", *GAUGES, *Labels._fields)
     }
     owners = pl.DataFrame([own[:2] for own in found], ["trial", "entity"], orient="row")
-    periods = pl.DataFrame(columns | label(columns)._asdict(), nan_to_null=True).with_columns(
+    periods = pl.DataFrame(columns, nan_to_null=True).with_columns(
         *owners[np.arange(len(found)).repeat(sizes)],
         network_bytes_per_second=pl.max_horizontal("received", "sent"),
     )
@@ -129,7 +130,7 @@ def compute(experiment: Experiment) -> Regimes:
         for machine in machines(experiment, group, step := group["step"][0]):
             if panel := panel_of(machine, step):
                 periods.append(own := _periods(panel))
-                regimes = label(own.columns).regime.tolist()
+                regimes = own.columns["regime"]
                 examples.append(((len(set(regimes)), len(regimes)), panel))
                 examples = nlargest(_CHARTED_MACHINES, examples, key=lambda pair: pair[0])
     if not periods:

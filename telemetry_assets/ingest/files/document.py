@@ -18,7 +18,7 @@ from telemetry_assets.storage.extensions import ALL_EXTENSIONS
 
 HEAD_BYTES = 65_536
 # Large enough to keep every core busy, and small enough that memory follows the piece and not the file.
-PIECE_BYTES = 32 * 2**20
+PIECE_BYTES = 16 * 2**20
 _PIECE_LINES = 2_000_000
 CUT_OFF = "The file ends in the middle of a record. Its whole records were read; copy it again for the rest."
 _NON_ASCII = bytes(range(128, 256))
