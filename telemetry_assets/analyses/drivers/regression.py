@@ -96,7 +96,7 @@ def fit_model(rows: Floats) -> Fit:
     predicted = intercepts[:-1].repeat(sizes) + np.einsum("ij,ji->i", slopes[:-1].repeat(sizes, 0), rows[:-1])
     errors, baseline = np.abs(target - predicted), np.abs(target - means[:-1, -1].repeat(sizes))
     shares, correlations = _relative_weights(covariance[-1], slopes[-1] != 0)
-    by_block = (np.add.reduceat(each, edges[:-1]) / sizes for each in (errors, baseline))
+    by_block = np.add.reduceat(errors, edges[:-1]) / sizes, np.add.reduceat(baseline, edges[:-1]) / sizes
     overall = errors.mean(), baseline.mean(), 1 - np.mean(errors**2) / target.var()
     return Fit(
         slopes[-1], float(intercepts[-1]), shares, correlations, predicted, *by_block, *overall, slopes[:-1]

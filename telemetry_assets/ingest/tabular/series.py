@@ -66,7 +66,7 @@ def series_frame(rows: Iterable[tuple[str | None, ...]]) -> pl.DataFrame:
     for name, texts in zip(SeriesRow._fields, zip(*rows, strict=True), strict=False):
         # Gathered texts share their memory, and a wide table repeats each label set once per column.
         numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
-        columns[name] = pl.Series(list(numbers), dtype=pl.String).gather(list(map(numbers.get, texts)))
+        columns[name] = pl.Series(list(numbers), dtype=pl.String).gather([numbers[text] for text in texts])
     return pl.DataFrame(columns).with_row_index("series") if columns else SERIES.to_frame()
 
 

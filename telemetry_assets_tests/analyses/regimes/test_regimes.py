@@ -4,8 +4,8 @@ import pytest
 
 from telemetry_assets.analyses.regimes import edges_of
 from telemetry_assets.analyses.regimes.changes import change_points, find_cycle
-from telemetry_assets.analyses.regimes.gauges import Panel
-from telemetry_assets.analyses.regimes.labels import label
+from telemetry_assets.analyses.regimes.gauges import GAUGES, Panel
+from telemetry_assets.analyses.regimes.labels import label, with_evidence
 from telemetry_assets.simulate import energy
 from telemetry_assets_tests import support
 from telemetry_assets_tests.meter_files import START, reply, series, table, wander
@@ -81,6 +81,23 @@ def test_noise_has_no_cycle(memory):
 )
 def test_labels(means, expected):
     assert label({name: np.array([mean], float) for name, mean in means.items()}).regime == [expected]
+
+
+def test_evidence_begins_with_the_deciding_gauge():
+    given = {
+        "cpu_percent": [92.04, 40, 20, np.nan],
+        "received": [np.nan, np.nan, 110e6, np.nan],
+        "load": [3, 3, 3, 0.1],
+        "power_watts": [1500, np.nan, 200, 90],
+    }
+    means = {name: np.array(given.get(name, [np.nan] * 4), float) for name in GAUGES}
+    periods = with_evidence(pl.DataFrame(means | label(means)._asdict(), nan_to_null=True))
+    assert periods["evidence"].to_list() == [
+        "CPU 92% (bound from 70%), power 1.5 kW",
+        "CPU 40% (no other recorded resource is busy)",
+        "network in 110 MB/s (bound from 100 MB/s, if the link carries 1 Gbit/s), CPU 20%, power 200 W",
+        "load 0.1, power 90 W",
+    ]
 
 
 def test_the_recorded_programs_that_write_are_the_io_bound_periods():
