@@ -70,6 +70,7 @@ def test_without_the_driver_there_are_no_gpus(monkeypatch):
     assert not gpus.properties() and not dict(gpus.sample(set()))
 
 
+@pytest.mark.slow
 def test_a_gpu_s_energy_covers_the_command_from_start_to_end(users, tmp_path):
     record(["sleep", "0.35"], tmp_path, 0.2)
     measures = dict(

@@ -96,6 +96,7 @@ def test_a_jvm_s_monitor_counters_are_read_and_a_file_without_them_is_passed_ove
     assert [jvm.monitor_counters(pid) for pid in (1, 2, 3)] == [{}, {}, {}]
 
 
+@pytest.mark.slow
 def test_a_slower_command_fails_the_gate_and_a_failed_one_is_no_gain(tmp_path, home, call):
     commands = {
         "old/run=1": ["sleep", "0.1"],
@@ -104,12 +105,14 @@ def test_a_slower_command_fails_the_gate_and_a_failed_one_is_no_gain(tmp_path, h
         "broken/run=1": ["false"],
     }
     for folder, command in commands.items():
-        record(command, tmp_path / folder)
+        record(command, tmp_path / folder, 0.15)
     old, new, _ = (
         support.analyse(tmp_path / name, "workloads", home=home) for name in ("old", "new", "broken")
     )
     assert old.table("workload_predictions")["wall_seconds"].min() >= 0.1
-    assert new.table("measures").filter(name="cpu_seconds")["value"].item() == pytest.approx(0.25, abs=0.05)
+    stated = pl.read_csv(tmp_path / "new/run=1" / FILE_NAME, infer_schema=False).filter(name="cpu time (s)")
+    assert new.table("measures").filter(name="cpu_seconds")["value"].item() == float(stated["value"].item())
+    assert float(stated["value"].item()) == pytest.approx(0.25, abs=0.05)
     status, table, errors = call("compare", "old", "new", "--fail-on", "5%")
     assert status == 1 and "from 2 runs against 1" in table
     assert "threshold: cpu_seconds went from" in errors

@@ -276,7 +276,7 @@ def _trials(threads: pl.DataFrame) -> pl.DataFrame:
         .agg(
             threads=pl.len(),
             only_mains=pl.col("role").is_in(["main", "short-lived"]).all(),
-            cpu_seconds=pl.sum("cpu"),
+            sampled_cpu_seconds=pl.sum("cpu"),
             worked_seconds=(pl.max("last_worked") - began).fill_null(0).clip(0),
             moved_seconds=(_last_move() - began).clip(0),
             stalled_seconds=seconds - _last_move(),

@@ -149,7 +149,7 @@ def diagnose(model: Model, units: pl.DataFrame, facts: Facts) -> tuple[str, floa
 def _outside_scope(model: Model, facts: Facts) -> str | None:
     if not set(model.classes) <= set(BEHAVIOURS):
         return None
-    if facts.get("cpu_seconds") == 0 and facts["only_mains"] and facts["stalled_percent"] == 100:
+    if facts.get("sampled_cpu_seconds") == 0 and facts["only_mains"] and facts["stalled_percent"] == 100:
         return "It never used the CPU and started no thread, so a sleep cannot be told from a hang."
     return None
 

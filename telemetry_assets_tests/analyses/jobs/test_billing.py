@@ -146,6 +146,7 @@ def test_ceems_series_alone_give_jobs_and_pods_give_namespaces(tmp_path):
     assert column([result.experiment], "cpu_hours", "namespace", FEBRUARY)["train"] == pytest.approx(3)
 
 
+@pytest.mark.slow
 def test_a_namespace_is_billed_for_every_reading_in_which_it_held_a_gpu(tmp_path):
     """Three pods take turns on a card. The last is seen only once."""
     holders = ["a"] * 4 + ["b"] * 4 + ["c"] + ["a"] * 3
