@@ -167,7 +167,7 @@ def simulated_rows(folder: Path, scale: float) -> Iterator[Row]:
 
 
 def cost_row(folder: Path, scale: float) -> Row:
-    fleet.write(folder / "fleet", gpus := max(8, round(_FLEET_GPUS * scale)))
+    fleet.write(folder / "fleet", gpus := max(8, round(_FLEET_GPUS * scale)), days=7)
     whole = timed(telemetry(folder / "fleet-home", "run", folder / "fleet"))
     experiment, began = open_experiment(Home(folder / "fleet-home"), "fleet"), time.perf_counter()
     ANALYSIS.result_of(ANALYSIS.compute(experiment))

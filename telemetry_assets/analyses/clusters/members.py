@@ -92,7 +92,7 @@ def members_of(experiment: Experiment, kind: str) -> Members | None:
     spreads = {name: max(column.std(), _negligible(name, rows)) for name, column in columns.items()}
     values = np.column_stack([(column - column.mean()) / spreads[name] for name, column in columns.items()])
     if TASK_SECONDS in columns:  # A host's speed weighs as much as its many readings together.
-        values[:, list(columns).index(TASK_SECONDS)] *= max(1, np.sqrt(values.var(axis=0).sum() - 1))
+        values[:, list(columns).index(TASK_SECONDS)] *= np.sqrt(max(1, values.var(axis=0).sum() - 1))
     return Members(kind, rows.select("trial", "entity", "host", *columns), list(columns), values)
 
 
