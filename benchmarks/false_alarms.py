@@ -20,7 +20,10 @@ _PEERS = ("hot_nodes", "outlying_hosts", "less_work", "power_relation_changed")
 _IDLE_GPUS = ("idle_gpus", "idle_gpus_holding_memory", "bottlenecked_gpus")
 # For each system, the analysis that must run, and the findings that get a row even if they are never made.
 WATCHED = {
-    "hosts": ("regimes", (*_PEERS, "idle_periods", "bound_periods")),
+    "hosts": (
+        "regimes",
+        (*_PEERS, "idle_periods", "bound_periods", "incident_level_shift", "incident_drift"),
+    ),
     "hosts with unrelated power": ("drivers", ("power_drivers", "power_relation_changed")),
     "GPUs": ("efficiency", (*_PEERS, *_IDLE_GPUS)),
     "pods": ("pods", ("dead_pod", "straggler", "saturation")),

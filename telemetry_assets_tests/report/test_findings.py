@@ -84,3 +84,8 @@ def test_the_all_clear_needs_an_examination_and_sound_data(one_idle_host, tmp_pa
 )
 def test_a_healthy_system_raises_no_alarm(tmp_path, system, noise, analyses):
     assert false_alarms.alarms(tmp_path / "run", system, noise, 0, *analyses) == {}
+
+
+@pytest.mark.parametrize(("noise", "seed"), list(zip(healthy.NOISES, (0, 0, 3, 0), strict=True)))
+def test_wandering_noise_and_unlisted_jobs_are_no_incidents(tmp_path, noise, seed):
+    assert false_alarms.alarms(tmp_path / "run", "hosts", noise, seed, "incidents", "regimes") == {}

@@ -17,6 +17,10 @@ _BLOCKS, _RISES = 80, 6
 _MAX_UNEVEN = 4
 # A series that is not memory drifts only if it climbs this many times its earlier range.
 _MIN_RANGES = 4
+# A climb must be this many times the standard deviation of where a random walk ends.
+_MIN_SPREADS = 4
+# That standard deviation is on average this many times the walk's scatter about a line.
+_SPREAD_PER_RESIDUAL = 15**0.5
 _TOPICS = ("memory", "heat", "latency", "other")
 _SCORE = 8.0
 
@@ -74,6 +78,8 @@ def _alarm(
     expected = observed - sign * rise
     if not (slope > 0 and rise >= max(series.role.min_change, series.role.min_share * abs(expected))):
         return None
+    if _may_be_a_walk(blocks[first : last + 1]):
+        return None
     if len(earlier) and blocks[last] - earlier.max() < rise / 2:
         return None
     if series.role.topic != "memory" and (len(earlier) < _RISES or rise < _MIN_RANGES * np.ptp(earlier)):
@@ -94,6 +100,19 @@ def _alarm(
     basis = explained.basis[row]
     course = None if basis == "past" else explained.course[row]
     return Alarm(panel, row, start, stop, "drift", observed, expected, _SCORE, 0.0, basis, course, to_full)
+
+
+def _may_be_a_walk(climb: Array) -> bool:
+    """Whether a random walk could climb as far, with steps of the size that the climb shows.
+
+    Noise on the readings inflates the size that neighbouring blocks show, and a curve inflates the size that the
+    distance from a line shows, so the smaller one counts.
+    """
+    at = np.flatnonzero(np.isfinite(climb))
+    slope, offset = np.polyfit(at, climb[at], 1)
+    by_steps = np.diff(climb[at]).std() * np.sqrt(len(at) - 1)
+    by_line = (climb[at] - offset - slope * at).std() * _SPREAD_PER_RESIDUAL
+    return bool(slope * (at[-1] - at[0]) < _MIN_SPREADS * min(by_steps, by_line))
 
 
 def _given_back(later: Array, top: float, rise: float) -> bool:

@@ -7,7 +7,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from telemetry_assets.analyses.incidents.arrays import Array, in_blocks, level, median, quantile, runs
 from telemetry_assets.analyses.incidents.expected import Explained
-from telemetry_assets.analyses.incidents.panel import MIN_CELLS, Alarm, Matrix, Panel, Pattern
+from telemetry_assets.analyses.incidents.panel import (
+    MIN_CELLS,
+    MIN_PEERS,
+    Alarm,
+    Matrix,
+    Panel,
+    Pattern,
+    Rows,
+)
 from telemetry_assets.analyses.incidents.roles import FULL
 from telemetry_assets.signals.traces import SECOND
 
@@ -19,6 +27,8 @@ HELD_CELLS = (1, 3, 9)
 USUAL_STRETCHES, USUAL_SHARE = 5, 0.05
 # An alarm needs this many times the usual departure. Beyond the maximum, size is no further evidence.
 MIN_RATIO, MAX_RATIO = 1.5, 32
+# A lasting change must begin with a step of this many times the series' usual one.
+_MIN_STEP_RATIO = 2
 SPIKE_CELLS = 3
 # A shorter blip is the rhythm of a program, such as the pause between two batches.
 MIN_SECONDS = 10
@@ -49,6 +59,29 @@ def _usual(peaks: Matrix) -> Array:
     stretches = np.count_nonzero(peaks == peaks, axis=1)
     rank = np.minimum(np.maximum(USUAL_STRETCHES, USUAL_SHARE * stretches), (stretches + 1) // 2).astype(int)
     return np.take_along_axis(np.sort(peaks), (stretches - rank).clip(0)[:, None], 1)[:, 0].clip(0)
+
+
+def _peaks(values: Matrix) -> Matrix:
+    """Each row's highest value in each stretch."""
+    return np.fmax.reduce(in_blocks(values, min(RECENT_CELLS, values.shape[1] // 12)), axis=2)
+
+
+def _usual_step(values: Array, present: Array) -> float:
+    """The usual rise from the median of three cells to that of three others, with two between them."""
+    levels = median(sliding_window_view(values, 3))
+    steps = np.pad(levels[5:] - levels[:-5], (4, 3))
+    return float(_usual(_peaks(np.where(present, steps, np.nan)[None]))[0])
+
+
+def _like_peers(panel: Panel, rows: Rows, usual: Array) -> Array:
+    """What most hosts do is usual for all. One of them may by chance start few jobs, and no table may list them."""
+    by_row = np.full(len(panel.series), np.nan, usual.dtype)
+    by_row[rows] = usual
+    for group in panel.groups.values():
+        series, known = panel.series[group[0]], group[np.isfinite(by_row[group])]
+        if series.kind == "node" and series.role.part != "unknown" and len(known) >= MIN_PEERS:
+            by_row[known] = np.maximum(by_row[known], np.median(by_row[known]))
+    return by_row[rows]
 
 
 def _extent(away: Array, at: int) -> tuple[int, int]:
@@ -101,9 +134,12 @@ def _alarms(
         # A series that starts at another level is warming up.
         if first <= born + 1 or not panel.present[row, first - 2 : first].any():
             continue
-        # A slow wave or a ramp also leaves the recent level behind, but makes no step.
+        # A slow wave, a ramp or wandering noise also leaves the recent level behind, but makes no clear step.
         step = level(departure[first + 1 : first + 4]) - level(departure[max(0, first - 4) : first - 1])
-        if last - first >= HELD_CELLS[-1] and step < max(height / 2, change / 3):
+        if last - first >= HELD_CELLS[-1] and (
+            step < max(height / 2, change / 3)
+            or step < _MIN_STEP_RATIO * _usual_step(sign * rest, panel.present[row])
+        ):
             continue
         # One that comes back to a level that it had for much of its past has recovered.
         familiar = quantile(departure[born:first], 0.7 if last - first >= HELD_CELLS[-1] else 0.5)
@@ -138,7 +174,6 @@ def _after_new_programs(panel: Panel, row: int) -> Array:
 
 
 def _departures(panel: Panel, explained: Explained) -> Iterator[Alarm]:
-    stretch = min(RECENT_CELLS, panel.cells // 12)
     enough = panel.present.sum(axis=1) >= MIN_CELLS
     for sign in (1, -1):
         wanted = [series.role.part != "follower" and series.role.bad != -sign for series in panel.series]
@@ -150,14 +185,14 @@ def _departures(panel: Panel, explained: Explained) -> Iterator[Alarm]:
         departure = sign * (rest - recent)
         absent = np.where(panel.present[rows], np.float32(0), np.float32(np.nan))
         held = [_held(departure, cells) + absent for cells in HELD_CELLS]
-        peaks = [np.fmax.reduce(in_blocks(each, stretch), axis=2) for each in held]
+        peaks = list(map(_peaks, held))
         noise = median(peaks[0]) / 2
         least = np.array([panel.series[row].role.min_change for row in rows], np.float32) / 4
         floor = np.fmax(
             np.fmax(noise, least),
             _MIN_USUAL * np.abs(panel.values[rows]).max(axis=1, initial=1e-30, where=panel.present[rows]),
         )
-        usual = [np.fmax(_usual(each), floor) for each in peaks]
+        usual = [_like_peers(panel, rows, np.fmax(_usual(each), floor)) for each in peaks]
         ratio = np.fmax.reduce([each / its[:, None] for each, its in zip(held, usual, strict=True)])
         for index in np.flatnonzero((ratio >= MIN_RATIO).any(axis=1)):
             if panel.series[rows[index]].role.part == "work":
