@@ -14,9 +14,7 @@ from telemetry_assets.analyses.fleet.dumps import Dump, load_dumps
 from telemetry_assets.analyses.fleet.findings import conclude
 from telemetry_assets.analyses.fleet.section import section
 from telemetry_assets.analyses.fleet.survey import survey
-from telemetry_assets.analyses.fleet.tables import (
-    Survey,
-)
+from telemetry_assets.analyses.fleet.tables import Survey
 from telemetry_assets.analyses.shared.base import Analysis, NotApplicableError
 from telemetry_assets.catalogue.kubernetes import KINDS
 from telemetry_assets.signals.clocks import UNZONED, clocks_differ, needs_zone
