@@ -56,6 +56,8 @@ def _described(signal: Signal, trace: Trace, staleness: float | None) -> dict[st
     entity, metric, value = signal.entity, signal.metric, trace.value
     steps, limit = np.diff(trace.time), trace.staleness(staleness)
     silence = steps if trace.interval is None else steps - trace.interval[1:]
+    # Of two steps, neither is known to be the usual one.
+    usual = trace.cadence if len(trace) + (trace.interval is not None) > 3 else None
     digest = hashlib.sha1(np.ascontiguousarray(trace.time).data, usedforsecurity=False)
     digest.update(np.ascontiguousarray(value).data)
     return {
@@ -79,7 +81,7 @@ def _described(signal: Signal, trace: Trace, staleness: float | None) -> dict[st
         "max": float(value.max()),
         "mean": float(value.mean()),
         "sd": float(value.std(ddof=1)) if len(trace) > 1 else None,
-        "gaps": int((steps > GAP_CADENCES * (trace.cadence or limit)).sum()),
+        "gaps": int((steps > (GAP_CADENCES * usual if usual else limit)).sum()),
         "lost_seconds": int(silence[silence > limit].sum()) / SECOND,
         "digest": digest.hexdigest()[:16],
     }

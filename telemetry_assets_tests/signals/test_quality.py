@@ -90,3 +90,12 @@ def test_a_check_with_nothing_to_check_gives_no_result(tmp_path):
     start, stop = one.table("trials").select("start", "stop").row(0)
     full = support.load(tmp_path / "all", {"filter": {"start": start.isoformat(), "end": stop.isoformat()}})
     assert [full.check(name).passed for name in names] == [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("seconds", "passes"), [((0, 60, 62), True), ((0, 60, 660), False), ((0, 60, 120, 240), False)]
+)
+def test_a_short_last_step_does_not_make_a_gap_of_the_only_other_one(tmp_path, seconds, passes):
+    start = every(60, WAVE)[0][0]
+    reply(tmp_path / "reply.json", series("fan", [(start + second, second) for second in seconds]))
+    assert support.load(tmp_path).check("gaps").passed == passes
