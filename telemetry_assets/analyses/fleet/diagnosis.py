@@ -26,6 +26,8 @@ _RARE_SHARE, _DEEP_PART = 0.1, 0.25
 _NEARLY_FULL_SHARE, _DWARFS_FREE = 0.8, 3
 _STARVED_OF_WORK, _STARVED_OF_CARDS = 0.5, 0.1
 _OVERCOMMITTED = 1.25
+# A nodegroup that is full for this share of its backlog, and has room for as much, has both problems.
+_EACH_SHARE = 1 / 3
 
 
 class Assumption(NamedTuple):
@@ -267,10 +269,20 @@ def _own_assumptions(facts: Facts) -> Iterator[Assumption]:
         yield Assumption(
             "Pods outside Kueue cannot be seen, and may hold GPUs that look free.", affects=by_use[1:]
         )
+    if has_both_problems(facts):
+        yield Assumption(
+            "It was full for part of its backlog and had free GPUs for the rest, so it has both problems. "
+            "The diagnosis names the more frequent one.",
+            affects=by_use,
+        )
     if is_overcommitted(facts):
         yield Assumption("Kueue reports far more GPUs admitted than it has.", "low")
     if is_brief(facts):
         yield Assumption("The data covers only a moment.", "medium" if facts["wait_seconds"] else "low")
+
+
+def has_both_problems(facts: Facts) -> bool:
+    return bool(_EACH_SHARE < (facts["full_share"] or 0) < 1 - _EACH_SHARE)
 
 
 def is_overcommitted(facts: Facts) -> bool:

@@ -5,7 +5,13 @@ from typing import Any
 
 import polars as pl
 
-from telemetry_assets.analyses.fleet.diagnosis import CONFIDENCES, Facts, is_overcommitted, waits_for_host
+from telemetry_assets.analyses.fleet.diagnosis import (
+    CONFIDENCES,
+    Facts,
+    has_both_problems,
+    is_overcommitted,
+    waits_for_host,
+)
 from telemetry_assets.analyses.fleet.tables import QUEUES_RESOLVE, USAGE_FITS_CAPACITY, Survey
 from telemetry_assets.analyses.shared.base import Conclusions, Finding, Measure
 from telemetry_assets.analyses.shared.statistics import mean_estimate
@@ -114,6 +120,8 @@ def _short(rows: list[Facts], survey: Survey) -> Finding:
     reclaim = (
         f"First reclaim the {figure(idle, 2)} GPUs that pods there hold idle on average. " if idle > 1 else ""
     )
+    if roomy := list(filter(has_both_problems, rows)):
+        reclaim += f"Check the quotas and job sizes in {_in_words(roomy)}, where jobs also waited while GPUs stood free. "
     each = [f"{figure(row['gpus_to_clear'])} in {row['place']}" for row in rows]
     return _finding(
         rows,

@@ -390,6 +390,32 @@ def test_the_same_input_gives_the_same_bits(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("full_minutes", "diagnosis", "confidence"),
+    [(150, SHORT, "high"), (100, SHORT, "medium"), (80, SPLIT, "medium"), (30, SPLIT, "high")],
+)
+def test_a_backlog_with_both_causes_lowers_the_confidence(tmp_path, full_minutes, diagnosis, confidence):
+    export = Export()
+    for host in ("n1", "n2"):
+        export.node(host, "main")
+    export.cards("n1", 8, namespace=None)
+    for index in range(8):
+        export.gpu(
+            "n2",
+            index,
+            lambda minute: 95 * (minute < full_minutes),
+            lambda minute: 70 + 500 * (minute < full_minutes),
+        )
+    export.queue("team", 3, gpus=12)
+    export.quota("team", "default-flavor", 16, lambda minute: 16 if minute < full_minutes else 8)
+    result = support.analyse(export.save(tmp_path), "fleet")
+    assert result.table("fleet_diagnosis").select("diagnosis", "confidence").rows() == [
+        (diagnosis, confidence)
+    ]
+    advice = result.findings.filter(code=diagnosis)["advice"].item()
+    assert ("also waited while GPUs stood free" in advice) == (full_minutes == 100)
+
+
 def test_a_balanced_cluster_raises_nothing(tmp_path):
     export = Export()
     export.pool("main", (8, 5))
