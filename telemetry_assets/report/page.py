@@ -1,6 +1,7 @@
 """One experiment's report."""
 
 import json
+import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -90,7 +91,9 @@ def _parts(section: Section, linked: Collection[str]) -> list[Part]:
 def _with_members(finding: Row) -> Row:
     names = list(dict.fromkeys(json.loads(finding.get("members") or "[]")))
     frame = pl.DataFrame({"name": names}, {"name": pl.String})
-    title = finding["code"].replace("_", " ").capitalize()
+    title = re.sub(
+        r"(?i)\b([cg]pu|io\b)", lambda word: word[0].upper(), finding["code"].replace("_", " ").capitalize()
+    )
     return finding | {"members": names, "table": rows(title, frame, {"name": "Name"})}
 
 

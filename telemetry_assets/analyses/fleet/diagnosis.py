@@ -271,8 +271,8 @@ def _own_assumptions(facts: Facts) -> Iterator[Assumption]:
         )
     if has_both_problems(facts):
         yield Assumption(
-            "It was full for part of its backlog and had free GPUs for the rest, so it has both problems. "
-            "The diagnosis names the more frequent one.",
+            "Jobs waited both while it was full and while GPUs stood free, so it is short and fragmented. "
+            "The diagnosis names the more frequent of the two.",
             affects=by_use,
         )
     if is_overcommitted(facts):

@@ -1,7 +1,6 @@
 """The report's section on demand and capacity."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -12,7 +11,7 @@ from telemetry_assets.analyses.fleet.tables import Survey
 from telemetry_assets.analyses.shared import charts
 from telemetry_assets.analyses.shared.blocks import Block, Chart, Stats, Text, filled_rows
 from telemetry_assets.analyses.shared.holding import known_sums, weighted_mean
-from telemetry_assets.words import amount, figure, percent
+from telemetry_assets.words import amount, figure, listing, percent
 
 _WORDS = {
     "demand_exceeds_capacity": "Short of GPUs",
@@ -162,6 +161,14 @@ def _tables(survey: Survey) -> Iterator[Block]:
     )
 
 
+def _assumptions(nodegroups: pl.DataFrame) -> Iterator[Text]:
+    alike = nodegroups.drop_nulls("assumptions").group_by("assumptions", maintain_order=True).agg("place")
+    for text, places in alike.head(_MAX_CHARTS).iter_rows():
+        yield Text(f"For {listing(places)}: {text}")
+    if alike.height > _MAX_CHARTS:
+        yield Text("The table `fleet_diagnosis` has the assumptions for the other nodegroups.")
+
+
 def section(survey: Survey) -> list[Block]:
     rank = pl.col("diagnosis").replace_strict({name: rank for rank, name in enumerate(_WORDS)})
     by_quota = (pl.col("diagnosis") == "capacity_fragmentation") & (
@@ -177,13 +184,10 @@ def section(survey: Survey) -> list[Block]:
 
     headers = {"place": "Nodegroup", "word": "Diagnosis"}
     headers |= {name: name.capitalize() for name in ("confidence", "imbalance", "severity", "evidence")}
-    assumed = " ".join(nodegroups["assumptions"].drop_nulls())
-    assumptions = list(dict.fromkeys(filter(None, re.split(r"(?<=\.) ", assumed))))
-    more = " The table `fleet_diagnosis` has the rest." if len(assumptions) > _MAX_CHARTS else ""
     return [
         _stats(nodegroups, survey.steps),
         filled_rows("Diagnosis", nodegroups, headers),
-        *([Text(f"Assumed: {' '.join(assumptions[:_MAX_CHARTS])}{more}")] if assumptions else []),
+        *_assumptions(nodegroups),
         *_heat_map(placed(survey.hours), nodegroups["place"].to_list()),
         *_over_time(placed(survey.steps), nodegroups),
         *_contributors(survey),
