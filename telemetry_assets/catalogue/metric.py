@@ -59,6 +59,7 @@ class Source:
     overshoot: the share by which a reading may pass the metric's highest value and be taken as that.
     convert: maps scaled gauge values, as an expression, to the metric's.
     missing_from: raw values from here up are codes for a missing value.
+    shares_time: the counter divides the clock's time. Its reset is a reboot, and the interval has no such share.
     wraps_at: the raw values at which a counter may wrap; the lowest that the series stays under is taken.
     """
 
@@ -78,6 +79,7 @@ class Source:
     overshoot: float = 0.0
     convert: Callable[[pl.Expr], pl.Expr] | None = None
     missing_from: float | None = None
+    shares_time: bool = False
     wraps_at: Callable[[RawSeries], float | tuple[float, ...] | None] | None = None
 
 

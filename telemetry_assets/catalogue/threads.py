@@ -31,7 +31,7 @@ def _cpu_mode(mode: str) -> Metric:
         f"hwt_{mode}_percent",
         f"CPU {mode}",
         f"The share of a hardware thread's time spent in {mode} mode, whichever process used it.",
-        Source("node_cpu_seconds_total", scale=100, reading="counter", when=in_mode),
+        Source("node_cpu_seconds_total", scale=100, reading="counter", when=in_mode, shares_time=True),
         _zerosum(mode, "HWT"),
         *(_unused(name, "HWT") for name in _REPEATED_MODES if mode == "user"),
         # The kernel books time late, so that one interval can hold some of the one before.

@@ -2,7 +2,7 @@
 
 The samples of CPU 0 say when a host was scraped. The server differences each CPU's counter between the last two
 scrapes and averages the rates, at a step short enough to see every scrape. Added up again, the rates are the
-counter of the host's average CPU, at the times of the scrapes.
+counter of the host's average CPU, at the times of the scrapes. It starts again wherever CPU 0's does.
 """
 
 from collections.abc import Iterable, Iterator
@@ -46,7 +46,7 @@ class CpuMeans:
 
     def __init__(self, client: Client, selector: Selector) -> None:
         self._client, self._selector = client, selector
-        self._last: dict[_Key, tuple[float, float]] = {}
+        self._last: dict[_Key, tuple[float, float, float]] = {}
         self._cadences = [15.0]
 
     def of(self, first_cpus: Iterable[Piece]) -> Iterator[Piece]:
@@ -63,24 +63,30 @@ class CpuMeans:
         until = round(max(series.values[-1][0] for series in batch) * SECOND)
         if len(targets) == 1 or Piece(batch, []).samples <= MAX_BATCH_SAMPLES:
             with suppress(fetch.StuckError, TooLargeError, RefusedError):
-                yield self._means(selector, batch, after, until)
-                return
+                if means := self._means(selector, batch, after, until):
+                    yield means
+                    return
         if len(targets) == 1:
-            # The server cannot average even one host, so that host's CPUs come one by one.
+            # This host has no mean, so its CPUs come one by one.
             yield from fetch.stored_samples(self._client, selector, after, until)
             return
         for half in (set(targets[: len(targets) // 2]), set(targets[len(targets) // 2 :])):
             yield from self._in_batches([one for one in batch if one.metric.get("instance", "") in half])
 
-    def _means(self, selector: Selector, batch: list[Series], after: int, until: int) -> Piece:
+    def _means(self, selector: Selector, batch: list[Series], after: int, until: int) -> Piece | None:
+        """None if some host's CPUs came or went, since the server would average those that are gone too."""
         scrapes = [np.array([time for time, _ in series.values]) for series in batch]
         cadences = [float(np.median(np.diff(times))) for times in scrapes if len(times) > 1]
         cadences = self._cadences = cadences or self._cadences
         step = max(1, int(0.9 * min(cadences) * SECOND))
         step = step - step % SECOND or step
         silence = max(traces.DEFAULT_STALENESS / traces.SECOND, traces.STALE_CADENCES * max(cadences))
+        reach = int(silence) + step // SECOND + 1
+        seen = f"count_over_time({selector.where(_ONE_PER_CPU)}[{(until - after) // SECOND + reach}s])"
+        if fetch.total(self._client, f"count(stddev without (cpu, mode) ({seen}) > 0.001)", until):
+            return None
         function = "irate" if selector.metric == COUNTER else "last_over_time"
-        mean = f"avg without (cpu) ({function}({selector}[{int(silence) + step // SECOND + 1}s]))"
+        mean = f"avg without (cpu) ({function}({selector}[{reach}s]))"
         # Some servers move the steps to multiples of their length.
         steps = (after - after % step, until - until % step + step, step)
         pieces = list(fetch.evaluated(self._client, mean, *steps, divisible=True))
@@ -91,22 +97,25 @@ class CpuMeans:
         counted = fetch.instant(self._client, f"count without (cpu, mode) ({cpus})", until)
         counts = {_key(series): int(float(series.value[1])) for series in counted.data.result or ()}
         made = [
-            Series(series.metric | {"cpu": f"0-{count - 1}"}, self._samples(_key(series), times, values))
-            for series, times in zip(batch, scrapes, strict=True)
+            Series(series.metric | {"cpu": f"0-{count - 1}"}, self._samples(series, values))
+            for series in batch
             if (values := means.get(_key(series))) and (count := counts.get(_key(series, "mode")))
         ]
         warnings = [text for piece in pieces for text in piece.warnings] + (counted.warnings or [])
         return Piece([series for series in made if series.values], warnings)
 
-    def _samples(
-        self, key: _Key, times: traces.Values, means: list[tuple[float, str]]
-    ) -> list[tuple[float, str]]:
+    def _samples(self, first_cpu: Series, means: list[tuple[float, str]]) -> list[tuple[float, str]]:
         """Each scrape takes the first mean that was evaluated at or after it."""
         steps, values = np.array(means, float).T
-        times = times[times <= steps[-1]]
+        scraped = np.array(first_cpu.values, float)
+        times, own = scraped[scraped[:, 0] <= steps[-1]].T
         values = values[steps.searchsorted(times)]
         if self._selector.metric == COUNTER and len(times):
-            before, total = self._last.get(key, (times[0], 0.0))
-            values = total + np.cumsum(values * np.diff(times, prepend=before))
-            self._last[key] = times[-1], values[-1]
+            before, own_before, total = self._last.get(_key(first_cpu), (times[0], own[0], own[0]))
+            gains = values * np.diff(times, prepend=before)
+            lives = np.split(
+                np.append(total, gains), np.flatnonzero(np.diff(own, prepend=own_before) < 0) + 1
+            )
+            values = np.concatenate([life.cumsum() for life in lives])[1:]
+            self._last[_key(first_cpu)] = times[-1], own[-1], values[-1]
         return list(zip(times.tolist(), map(str, values.tolist()), strict=True))

@@ -159,6 +159,15 @@ def signal_checks(experiment: Experiment, plan: Plan, notes: Notes) -> list[Chec
     def with_any(column: str) -> pl.DataFrame:
         return series.filter(pl.col(column) > 0).sort(column, descending=True, maintain_order=True)
 
+    def each(noun: str) -> pl.Expr:
+        number = pl.col(f"{noun}s")
+        return pl.format(
+            "{}: {} {}",
+            _SIGNAL,
+            number,
+            pl.when(number == 1).then(pl.lit(noun)).otherwise(pl.lit(f"{noun}s")),
+        )
+
     def some(rows: pl.DataFrame) -> str:
         return f"{rows.height:,} of {words.count(series.height, 'signal')}"
 
@@ -178,7 +187,7 @@ def signal_checks(experiment: Experiment, plan: Plan, notes: Notes) -> list[Chec
         judged(
             quality.GAPS,
             gaps,
-            pl.format("{}: {} gaps", _SIGNAL, "gaps"),
+            each("gap"),
             f"{words.count(int(gaps['gaps'].sum()), 'gap')} in {some(gaps)}.",
         ),
         judged(
@@ -190,7 +199,7 @@ def signal_checks(experiment: Experiment, plan: Plan, notes: Notes) -> list[Chec
         judged(
             quality.COUNTER_RESETS,
             resets,
-            pl.format("{}: {} resets", _SIGNAL, "resets"),
+            each("reset"),
             f"The counters of {some(resets)} started again.",
         ),
         noted(quality.VALUE_RANGE, [*notes.get(quality.VALUE_RANGE.name, ()), *plan.left_out]),

@@ -39,6 +39,8 @@ def _counter_rate(raw: Trace, match: Match, staleness: float | None, faults: Cou
     highest = (match.metric.high or math.inf) / match.scale
     rate, resets = traces.counter_rate(raw, raw.staleness(staleness), wraps_at, highest)
     faults["resets"] += resets
+    if resets and match.source.shares_time:
+        return rate.where(~np.isin(rate.time, raw.time[1:][np.diff(raw.value) < 0]))
     if wraps_at and len(rate) and (np.diff(raw.value) < 0).sum() > resets:
         faults[UNSEEN_WRAPS] += meter_faults.may_hide_wraps(rate, wraps_at * match.scale, match.metric)
         return meter_faults.without_long_gaps(rate, wraps_at)

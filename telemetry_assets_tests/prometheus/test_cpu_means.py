@@ -81,6 +81,8 @@ def test_the_means_are_those_of_every_cpu_and_the_estimate_follows(tmp_path, url
     assert {labels["cpu"] for labels, _, _ in samples} == {"0-63", "0-7"}
     assert len(samples) < 5 * (40 + 160)
     assert "Expecting about 1,000 samples." in said
+    resets = support.load(tmp_path / "landing" / "w", home=Home(tmp_path)).check("counter_resets")
+    assert "hwt_idle_percent of a/cpu0-63: 1 reset" in resets.offenders
     assert_same(tmp_path, every_cpu)
 
 
@@ -112,3 +114,19 @@ def test_a_window_starts_with_the_interval_that_crosses_its_edge(tmp_path, url, 
 def test_a_few_cpus_stay_apart(tmp_path, url):
     samples, _ = pull(tmp_path, url, hosts="b")
     assert {labels["cpu"] for labels, _, _ in samples} == set(map(str, range(8)))
+
+
+def test_cpus_that_go_offline_leave_the_mean_at_once(tmp_path):
+    series = {}
+    for cpu in range(80):
+        seconds, idle = np.arange(0, 2400 if cpu < 40 else 1500, 60), 0.1 if cpu < 40 else 0.7
+        series[f'{COUNTER}{{cpu="{cpu}",instance="a:9100",mode="idle"}}'] = list(
+            zip(T0 + seconds, 1e4 + idle * seconds, strict=True)
+        )
+    with servers.prometheus(servers.openmetrics(series)) as address:
+        pull(tmp_path, address)
+    signals = support.load(tmp_path / "landing" / "w", home=Home(tmp_path)).table("signals")
+    use = signals.filter(metric="node_cpu_percent")
+    assert use.height >= 37
+    expected = np.where(use["time"] < START + timedelta(seconds=1500), 60, 90)
+    assert use["value"].to_numpy() == pytest.approx(expected)

@@ -36,6 +36,26 @@ def test_after_a_reset_the_new_value_is_the_increase(tmp_path):
     assert "node1/sda" in result.check("counter_resets").offenders[0]
 
 
+@pytest.mark.parametrize("modes", [("idle", "user"), ("idle",)])
+def test_the_time_that_a_reboot_takes_is_not_cpu_use(tmp_path, modes):
+    uptimes = {0: 9000, 15: 9015, 30: 9030, 270: 30, 285: 45}
+    shares = {"idle": 0.97, "user": 0.03}
+    counters = [
+        series(
+            "node_cpu_seconds_total",
+            [(t, shares[mode] * up) for t, up in uptimes.items()],
+            cpu="0",
+            mode=mode,
+        )
+        for mode in modes
+    ]
+    result = load(tmp_path, *counters)
+    assert result.table("signals").filter(metric="node_cpu_percent")["value"].to_list() == pytest.approx(
+        [3] * 3
+    )
+    assert "counter_resets" in result.warnings
+
+
 def test_a_missed_scrape_loses_nothing_and_a_long_silence_is_left_out(tmp_path):
     times = [0, 10, 20, 40, 50, 1050, 1060]
     result = load(tmp_path, series(WRITTEN, [(time, 7 * time) for time in times], device="sda"))
