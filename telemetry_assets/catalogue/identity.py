@@ -9,8 +9,6 @@ from typing import NamedTuple
 from telemetry_assets.catalogue.metric import Kind, Labels, RawSeries
 
 UNKNOWN = "unknown"
-# The table reader sets this label on a column that has a reading for each of a host's services.
-PER_SERVICE = "per_service"
 HOSTLESS_KINDS = ("queue", "nodegroup", "site")
 
 # Each role's labels, best first. The `label_names` setting maps a site's own label onto a role.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,8 @@ class FileDecisions:
     roles: Roles | None = None
     host_column: Header | None = None
     service_column: Header | None = None
-    per_service: list[str] | None = None
+    side_by_side: Sequence[Header] = ()
+    owners: dict[str, str] | None = None
     event_columns: dict[str, Header | None] | None = None
     date_order: str | None = None
     energy_unit: str | None = None

@@ -21,6 +21,7 @@ _NOUNS = {
     "node": "host",
     "gpu": "GPU",
     "pod": "pod",
+    "service": "service",
     "lwp": "thread",
     "hwt": "hardware thread",
     "queue": "queue",

@@ -62,7 +62,7 @@ SOURCES = {
     "carbon_grams": _metered("carbon_grams"),
     "energy_cost": _metered("cost"),
     "mean_power_watts": Source(
-        "energy_totals", pl.sum("mean_power_watts") * _COVERED, _COVERED, pl.col("counted"), additive=True
+        "energy_totals", pl.sum("trial_watts") * _COVERED, _COVERED, pl.col("counted"), additive=True
     ),
     "makespan_seconds": Source("render_tasks", seconds_between(pl.min("start"), pl.max("stop"))),
     **{name: Source("workload_predictions", pl.mean(name)) for name in ("wall_seconds", "cpu_seconds")},

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from telemetry_assets.catalogue.identity import PER_SERVICE, ROLES, names_a_sum, role
+from telemetry_assets.catalogue.identity import ROLES, names_a_sum, role
 from telemetry_assets.catalogue.meters import COLUMN_STEP
 from telemetry_assets.catalogue.metric import VARYING, Metric, RawSeries, Reading, Source, folded
 from telemetry_assets.catalogue.metrics import CATALOGUE
@@ -124,9 +124,6 @@ def _may_sum_cards(metric: Metric, raw: RawSeries) -> bool:
 def _match(candidate: _Candidate, raw: RawSeries, unit: Unit | None, told: MetricMapping) -> Match | None:
     metric, source, rank = candidate
     if source.when and not source.when(raw):
-        return None
-    # One service's reading must not be taken for a copy of its machine's.
-    if PER_SERVICE in raw.labels and metric.kind != "pod" and VARYING not in (*source.keep, *source.parts):
         return None
     if metric.kind == "gpu" and names_a_sum(role(raw.labels, "gpu")) and not role(raw.labels, "gpu_uuid"):
         if metric.name != "gpu_power_watts":

@@ -271,6 +271,7 @@ def _timeline(counted: pl.DataFrame, stretches: pl.DataFrame) -> pl.DataFrame:
 
 def _totals(meters: pl.DataFrame) -> pl.DataFrame:
     covered = pl.col("covered_seconds")
+    watts = (pl.col("joules") / covered).fill_null(pl.col("level"))
     idle = pl.when(pl.col("idle_watts").is_not_null()).then(
         pl.min_horizontal(pl.col("idle_watts") * covered, "joules")
     )
@@ -283,7 +284,8 @@ def _totals(meters: pl.DataFrame) -> pl.DataFrame:
             *(known_sum(column) for column in ("joules", "idle_watts", "carbon_grams", "cost")),
             idle_joules=known_sum(idle),
             coverage=(covered / pl.col("window_seconds")).fill_nan(0).clip(0, 1).mean().round(9),
-            mean_power_watts=known_sum((pl.col("joules") / covered).fill_null(pl.col("level"))),
+            mean_power_watts=known_sum(watts),
+            trial_watts=known_sum(watts * pl.col("presence")),
         )
     )
     kwh, dynamic = pl.col("joules") / JOULES_PER_KWH, pl.col("joules") - pl.col("idle_joules")

@@ -34,12 +34,19 @@ def all_machines(experiment: Experiment, series: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_windows(meters: pl.DataFrame, machines: pl.DataFrame) -> pl.DataFrame:
-    """Add the time that each meter should cover. Scrapes are out of step, so one cadence at each end is allowed."""
+    """Add the time that each meter should cover, and the share of its trial for which its entity existed.
+
+    Scrapes are out of step, so one cadence at each end is allowed.
+    """
     life, cadence = seconds_between(pl.col("start"), pl.col("stop")), pl.col("cadence_seconds").fill_null(0)
-    whole = (pl.col("kind") == "pod") | (pl.col("seconds") - life <= 2 * cadence)
+    comes_and_goes, throughout = (
+        pl.col("kind").is_in(["pod", "service"]),
+        pl.col("seconds") - life <= 2 * cadence,
+    )
     step = pl.max_horizontal(pl.col("observed_seconds") / _TIMELINE_POINTS, cadence.max().over("trial"), 1e-3)
     return meters.join(machines, on=MACHINE, maintain_order="left").with_columns(
-        window_seconds=pl.when(whole).then(life).otherwise("seconds"),
+        window_seconds=pl.when(comes_and_goes | throughout).then(life).otherwise("seconds"),
+        presence=pl.when(comes_and_goes & ~throughout).then(life / pl.col("seconds")).otherwise(1.0),
         timeline_step=(step * SECOND).cast(pl.Int64),
     )
 

@@ -40,10 +40,10 @@ def complete_sum(balance: Balance, column: str) -> float | None:
 def mean_watts(balance: Balance) -> float:
     """The meters of a trial together. Trials are averaged, but those of one setup that run at once are added."""
     trials = balance.counted.group_by("trial", maintain_order=True).agg(
-        pl.sum("mean_power_watts"), pl.max("covered_seconds")
+        pl.sum("trial_watts"), pl.max("covered_seconds")
     )
     seconds = pl.col("covered_seconds")
-    average_trial = trials.select((pl.col("mean_power_watts") * seconds).sum() / seconds.sum()).item()
+    average_trial = trials.select((pl.col("trial_watts") * seconds).sum() / seconds.sum()).item()
     return average_trial * balance.trials_at_once
 
 

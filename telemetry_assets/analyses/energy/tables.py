@@ -52,6 +52,10 @@ TOTALS = Table(
         number("covered_seconds", "The time that the readings cover."),
         number("bridged_seconds", "The part of it that lies in short gaps, which are bridged."),
         number("mean_power_watts", "The mean over the covered time, or a lone reading."),
+        number(
+            "trial_watts",
+            "Its part of the trial's mean power. A pod or service adds nothing outside its life.",
+        ),
         number("idle_watts", "The power that flows even without work."),
         number("idle_joules", "The energy that this accounts for."),
         number("dynamic_joules", "The rest."),

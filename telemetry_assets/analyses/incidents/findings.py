@@ -134,7 +134,7 @@ def conclude(work: Incidents) -> Conclusions:
     findings = [*map(_finding, important(work)[:MAX_FINDINGS]), *_worsening(work)]
     counted = Measure("incident_count", "Incidents", len(work.found), better="lower", total=True)
     examined = [
-        "a sudden change in a series",
+        "a sudden change in a series that its peers do not share",
         *(text for topic, text in _EXAMINED.items() if topic in work.topics),
     ]
     return Conclusions(findings, [counted], limits=work.limits, examined=examined)

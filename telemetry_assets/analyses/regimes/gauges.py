@@ -10,6 +10,7 @@ import polars as pl
 
 from telemetry_assets.analyses.shared.machines import Machine, Signal
 from telemetry_assets.catalogue.metric import folded
+from telemetry_assets.catalogue.serving import LOAD_COLUMNS
 from telemetry_assets.signals.traces import GAP_CADENCES, Times, Values
 
 MIN_WINDOWS = 12
@@ -44,6 +45,7 @@ GAUGES = {
     "link": Gauge("link speed", "B/s", math.inf, ("network_speed_bytes_per_second",)),
     "gpu_percent": Gauge("GPU", "%", 15, ("gpu_utilization_percent",)),
     "system_percent": Gauge("kernel time", "%", 15, ("hwt_system_percent",)),
+    "requests": Gauge("requests", "1/s", math.inf, ("pod_throughput_per_second",)),
     POWER: Gauge("power", "W", 0, ()),
 }
 _LEADING = (POWER, "cpu_percent", "gpu_percent", "load")
@@ -54,6 +56,7 @@ _STANDS_IN_FOR = {
     "disk_written": "disk_busy_percent",
 }
 _LOAD_COLUMN = r"(?i)^(cpu[ _]?)?load([ _]?(1|one|avg|average))?$"
+_REQUESTS_COLUMN = f"(?i)^({LOAD_COLUMNS['pod_throughput_per_second'][0]})$"
 _NOTABLE_POWER_SHARE = 0.1
 
 
@@ -81,8 +84,7 @@ class Panel(NamedTuple):
         for name in {POWER, "load"} & shifts.keys():
             level = abs(float(np.nanmean(self.row(name))))
             shifts[name] = max(shifts[name], _NOTABLE_POWER_SHARE * level, 1e-9)
-        shifts.pop("link", None)
-        return shifts
+        return {name: shift for name, shift in shifts.items() if shift < math.inf}
 
 
 def may_lead() -> pl.Expr:
@@ -97,6 +99,7 @@ def may_lead() -> pl.Expr:
 def wanted(series: pl.DataFrame) -> pl.DataFrame:
     """The signals that can be gauges, of the machines that have power or load for long enough."""
     further = pl.col("quantity").is_in([name for gauge in GAUGES.values() for name in gauge.quantities])
+    further |= pl.col("quantity").str.contains(_REQUESTS_COLUMN)
     long_enough = (may_lead() & (pl.col("samples") >= MIN_WINDOWS)).any().over("trial", "host")
     return series.filter(may_lead() | further, long_enough)
 
@@ -113,6 +116,8 @@ def _gauges(machine: Machine) -> dict[str, Signal]:
     for signal in signals.values():
         if signal.kind == "node" and re.match(_LOAD_COLUMN, folded(signal.metric)) and signal.unit != "%":
             found.setdefault("load", signal)
+        if re.match(_REQUESTS_COLUMN, signal.metric) and signal.unit in (None, "1/s"):
+            found.setdefault("requests", signal)
     rank: Mapping[str | None, int] = {domain: place for place, domain in enumerate(_OUTERMOST_FIRST)}
     meters = [signal for signal in signals.values() if signal.domain and signal.trace.value.max() > 0]
     if meters:

@@ -37,6 +37,7 @@ _IDLE_BELOW = {
     **dict.fromkeys(("disk_read", "disk_written", "received", "sent"), 5e6),
     "memory_pressure_percent": 2.0,
     "io_pressure_percent": 10.0,
+    "requests": 1.0,
 }
 # Work with fewer threads than the machine has is still bound by the CPU, if nothing else is half full.
 _ONLY_BUSY_FROM, _OTHERS_BELOW = 35.0, 0.5

@@ -1,6 +1,5 @@
 """Any table of readings, long (one value per row) or wide (one column per metric)."""
 
-import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,7 +7,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from telemetry_assets.catalogue.identity import PER_SERVICE, ROLES
+from telemetry_assets.catalogue.identity import ROLES
 from telemetry_assets.catalogue.metric import folded
 from telemetry_assets.errors import UnreadableError
 from telemetry_assets.ingest.parsed import Parsed
@@ -19,7 +18,15 @@ from telemetry_assets.ingest.tabular.numbers import Numbers, common_unit, rescal
 from telemetry_assets.ingest.tabular.roles import Roles
 from telemetry_assets.ingest.tabular.series import Column, name_from_file, readings
 from telemetry_assets.ingest.tabular.sheet import Sheet
-from telemetry_assets.schemas.table import encode_labels
+from telemetry_assets.ingest.tabular.software import (
+    ALL_PROGRAMS,
+    find_owners,
+    find_services,
+    give_to_owners,
+    names_software,
+    naming_words,
+    side_by_side,
+)
 from telemetry_assets.units import parse_unit
 from telemetry_assets.words import listing
 
@@ -32,10 +39,6 @@ _ENTITY_KEYS = frozenset(
 _HOST_KEYS = frozenset(map(key_of, ROLES["host"]))
 _MACHINE_WORDS = frozenset(
     {"host", "node", "machine", "server", "computer", "box", "system", "instance", "vm"}
-)
-# Software shares a machine, so its readings are neither a machine's nor additional to them.
-_SOFTWARE_WORDS = frozenset(
-    {*ROLES["service"], "svc", "microservice", "container", "process", "program", "namespace", "endpoint"}
 )
 # Rows that differ in these are parts of one machine, and may overlap.
 _PART = re.compile(
@@ -50,8 +53,6 @@ _NOT_REAL_POWER = {"apparent": "VA", "reactive": "var"}
 _MILLI_OR_MEGA = {unit.lower(): (unit, f"M{unit[1:]}") for unit in ("mW", "mJ", "mWh")}
 _NAMES_POWER = re.compile(r"power|pwr|energy|consum|draw", re.IGNORECASE)
 _NAMES_A_GPU = re.compile(r"gpu|nvidia|smi|nvml|card|uuid|index", re.IGNORECASE)
-# Programs are measured side by side if this share of the rows is of another one than the row before.
-_MIN_CHANGEOVERS = 0.25
 _APART = "\x1f"
 
 
@@ -83,15 +84,22 @@ def read_table(
             f"None of its columns ({listing([header.name[:40] for header in sheet.headers], 6)}) holds readings. "
             "If one does, list it in table.values in experiment.toml."
         )
+    entities = {header.key for header in roles.labels} & _ENTITY_KEYS
     if first_piece:
         may_guess = guess_host and name is None and not (fixed_labels or {}).keys() - {"panel"}
         stated = sheet.find(sheet.document.options.entity)
         sheet.decided.host_column = stated or (_guess_host(sheet, roles) if may_guess else None)
-        sheet.decided.service_column = _find_services(sheet, roles) if may_guess else None
+        sheet.decided.side_by_side = (
+            side_by_side(sheet, roles) if may_guess and not entities - _HOST_KEYS else []
+        )
+        if may_guess and not (entities or sheet.decided.host_column):
+            sheet.decided.service_column = find_services(sheet, roles)
     host = sheet.decided.host_column
     for header in roles.labels:
         if header.key in _HOST_KEYS or header in (host, sheet.decided.service_column):
             sheet = sheet.without_totals(header)
+    for header in sheet.decided.side_by_side:
+        sheet = sheet.without_totals(header, ALL_PROGRAMS)
     fixed = {
         label: pl.Series([value]).new_from_index(0, sheet.height)
         for label, value in (fixed_labels or {}).items()
@@ -104,36 +112,13 @@ def read_table(
         columns.insert(0, _long_column(sheet, roles, roles.value, title))
     parsed = readings(sheet, times, label_cells, columns)
     parsed.series = _without_gpu_name(sheet, parsed.series)
-    if first_piece and may_guess and not sheet.decided.service_column:
-        software = list(
-            _labels(sheet, replace(roles, labels=list(filter(_names_software, roles.labels))), host)
-        )
-        others = {header.key for header in roles.labels} & (_ENTITY_KEYS - _HOST_KEYS)
-        sheet.decided.per_service = _per_service(parsed, software) if software and not others else []
-    if sheet.decided.per_service:
-        marked = pl.col("labels").map_elements(
-            lambda labels: encode_labels(json.loads(labels) | {PER_SERVICE: "true"}), pl.String
-        )
-        shares = pl.col("name").is_in(sheet.decided.per_service)
-        parsed.series = parsed.series.with_columns(labels=pl.when(shares).then(marked).otherwise("labels"))
+    software = list(_labels(sheet, replace(roles, labels=list(filter(names_software, roles.labels))), host))
+    software = [label for label in software if label != "host"]
+    if first_piece and may_guess and software and not entities - _HOST_KEYS:
+        sheet.decided.owners = find_owners(parsed, software, bool(sheet.decided.service_column))
+    if sheet.decided.owners:
+        give_to_owners(parsed, software, sheet.decided.owners)
     return parsed
-
-
-def _per_service(parsed: Parsed, software: Sequence[str]) -> list[str]:
-    """The metrics that are read for a host's services side by side, and are not its own value on each one's row."""
-    places = [
-        json.dumps({name: value for name, value in json.loads(labels).items() if name not in software})
-        for labels in parsed.series["labels"]
-    ]
-    series = parsed.series.select("series", "name", place=pl.Series(places, dtype=pl.String).rank("dense"))
-    rows = parsed.samples.join(series, on="series").sort("name", "place", "time", "series")
-    same = {name: pl.col(name) == pl.col(name).shift() for name in ("series", "time", "value")}
-    tied = same["time"] & ~same["series"]
-    found = rows.group_by("name", "place").agg(
-        side_by_side=(~same["series"]).mean() > _MIN_CHANGEOVERS,
-        repeated=tied.any() & same["value"].filter(tied).all(),
-    )
-    return found.filter("side_by_side", ~pl.col("repeated"))["name"].unique().to_list()
 
 
 def _without_gpu_name(sheet: Sheet, series: pl.DataFrame) -> pl.DataFrame:
@@ -168,39 +153,18 @@ def _labels(sheet: Sheet, roles: Roles, host: Header | None) -> dict[str, pl.Ser
     return labels
 
 
-def _naming_words(header: Header) -> set[str]:
-    return set(words_of(header.name)) - {"id", "name", "no", "number", "fqdn"}
-
-
-def _names_software(header: Header) -> bool:
-    return bool(words := _naming_words(header)) and words <= _SOFTWARE_WORDS
-
-
-def _find_services(sheet: Sheet, roles: Roles) -> Header | None:
-    """The column of software that is measured side by side. Programs that take turns are phases of a machine."""
-    named = list(filter(_names_software, roles.labels))
-    if not named or sheet.decided.host_column or {header.key for header in roles.labels} & _ENTITY_KEYS:
-        return None
-    if service := sheet.find("service"):
-        return service
-    order = sheet.times(roles.time, by=roles.labels).arg_sort()
-    changes = {header: sheet.label(header).gather(order).rle().len() - 1 for header in named}
-    most = max(changes, key=changes.__getitem__)
-    return most if changes[most] > _MIN_CHANGEOVERS * sheet.height else None
-
-
 def _guess_host(sheet: Sheet, roles: Roles) -> Header | None:
     keys = {header.key for header in roles.labels}
     if sheet.settings.label_names or keys & _HOST_KEYS:
         return None
     for header in roles.labels:
-        words = _naming_words(header)
+        words = naming_words(header)
         if words and words <= _MACHINE_WORDS | {"compute", "worker", "source"} and words & _MACHINE_WORDS:
             return header
     varying = [header for header in roles.labels if sheet.label(header).drop_nulls().n_unique() > 1]
     if keys & _ENTITY_KEYS or len(varying) != 1 or _PART.search(varying[0].name):
         return None
-    if _names_software(varying[0]) or any(map(_PART.match, sheet.examples(varying[0], 50))):
+    if names_software(varying[0]) or any(map(_PART.match, sheet.examples(varying[0], 50))):
         return None
     sheet.document.note(
         "assumptions",

@@ -184,11 +184,11 @@ class Sheet:
         """Some of the rows. What is rejected there is rejected here."""
         return replace(self, cells=self.cells.filter(mask), part=True)
 
-    def without_totals(self, column: Header) -> "Sheet":
-        """Reject rows that name `Total` among the things of a column, since they would count all twice."""
+    def without_totals(self, column: Header, *patterns: str) -> "Sheet":
+        """Reject the rows whose name in a column is `Total` or fits a pattern, since they would count all twice."""
         names = self.label(column)
         spellings = names.unique().drop_nulls()
-        totals = spellings.filter(spellings.str.contains(_TOTAL))
+        totals = spellings.filter(spellings.str.contains("|".join([_TOTAL, *patterns])))
         if len(totals) in (0, len(spellings)):
             return self
         sums = names.is_in(totals.implode()).fill_null(False)
