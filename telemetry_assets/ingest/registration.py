@@ -15,6 +15,7 @@ from telemetry_assets.ingest.settings import settings_of
 from telemetry_assets.storage import files, inputs, locks, records
 from telemetry_assets.storage.home import Home
 from telemetry_assets.storage.layout import checked_name
+from telemetry_assets.words import listing
 
 
 @contextmanager
@@ -43,7 +44,9 @@ def claimed(
             before = inputs.registration(home, name).settings
             inputs.register(home, name, place, source.settings, replace)
         if before and not source.settings:
-            warn(f"the settings given with the last run of {name} no longer apply.")
+            warn(
+                f"the settings for {listing(sorted(before))} that the last run of {name} was given no longer apply."
+            )
         yield name
 
 

@@ -153,7 +153,8 @@ def _model_finding(model: Row, models: pl.DataFrame, drivers: pl.DataFrame) -> F
         [f"{named(name)} ({percent(share)})" for name, share in major.select("metric", "share").rows()]
     )
     idle, mean = model["idle_watts"], model["mean_watts"]
-    parts = f" Of the mean {amount(mean, 'W')}, it puts {amount(idle, 'W')} at rest and "
+    each = "" if model["entity"] else " per GPU" if model["target"].startswith("gpu") else " per machine"
+    parts = f" Of the mean {amount(mean, 'W')}{each}, it puts {amount(idle, 'W')} at rest and "
     parts += f"{amount(mean - idle, 'W')} with the work."
     return Finding(
         "power_drivers",

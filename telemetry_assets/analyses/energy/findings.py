@@ -135,7 +135,8 @@ def _total(balance: Balance) -> Finding:
         advice = "Measure a change against this figure with telemetry compare."
     grams = complete_sum(balance, "carbon_grams")
     domains, trials = set(balance.counted["domain"]), balance.counted["trial"].n_unique()
-    meters = f"the meters for {listing(sorted(domains))}" if domains <= KNOWN_DOMAINS else "the meters given"
+    named = [domain.upper() if domain in ("gpu", "dram") else domain for domain in sorted(domains)]
+    meters = f"the {listing(named)} meters" if domains <= KNOWN_DOMAINS else "the meters given"
     average = "on average" if trials == 1 or balance.trials_at_once > 1 else "in the average trial"
     who = reach(balance) if balance.counted["host"].n_unique() > 1 else balance.counted["host"][0]
     if (balance.counted["kind"] == "service").all():
