@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -21,7 +20,6 @@ class FileDecisions:
     roles: Roles | None = None
     host_column: Header | None = None
     service_column: Header | None = None
-    side_by_side: Sequence[Header] = ()
     owners: dict[str, str] | None = None
     event_columns: dict[str, Header | None] | None = None
     date_order: str | None = None

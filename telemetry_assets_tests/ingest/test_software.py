@@ -30,7 +30,7 @@ def test_services_on_hosts_add_up_and_have_their_own_latency(tmp_path, column, t
     assert measures["energy_joules"] == pytest.approx(2 * 180 * 3600)
     latencies = {key[1]: value for key, value in measures.items() if key[0] == "latency_seconds"}
     assert latencies == pytest.approx(
-        {f"{name} at 2 replicas": ms / 1000 for name, (_, ms) in SERVICES.items()}
+        {f"{name} at 2 replicas": ms / 1000 for name, (_, ms) in services.items()}
     )
 
 
@@ -45,6 +45,63 @@ def test_a_host_s_power_on_each_service_s_row_counts_once(tmp_path, column, swin
     result, measures = analysed(tmp_path, f"host,service,{column},latency_ms", rows)
     assert measures["energy_joules"] == pytest.approx(2 * 300 * 3600)
     assert "duplicates" not in result.warnings
+
+
+def test_copies_of_a_host_s_power_need_not_share_their_time(tmp_path):
+    rows = [
+        (minute + place / 600, "n1", name, 300 + 10 * (-1) ** minute + 0.1 * (minute == 7) * place)
+        for minute in MINUTES
+        for place, name in enumerate(SERVICES)
+    ]
+    result, measures = analysed(tmp_path, "host,service,power_w", rows)
+    assert measures["energy_joules"] == pytest.approx(300 * 3600)
+    assert "gaps" not in result.warnings
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [(at, "n1", name, 300 + at % 5 + place / 2) for at in MINUTES for place, name in enumerate(SERVICES)],
+        [(at, "n1", *(("hpl", 400), ("stream", 250), ("idle", 50))[at % 3]) for at in MINUTES],
+    ],
+    ids=["nearly equal", "a row each in turn"],
+)
+def test_power_that_may_be_one_meter_s_is_not_added(tmp_path, rows):
+    result, measures = analysed(tmp_path, "host,workload,power_w", rows)
+    assert "energy_joules" not in measures
+    assert "energy_meters" in result.warnings
+
+
+@pytest.mark.parametrize(("header", "host"), [("host,container", ["n1"]), ("service", [])])
+def test_programs_that_alternate_are_not_bridged_over_each_other(tmp_path, header, host):
+    rows = [(step / 6, *host, ("resnet", "bert")[step // 10 % 2], 250) for step in range(61)]
+    assert analysed(tmp_path, f"{header},power_w", rows)[1]["energy_joules"] == pytest.approx(250 * 600)
+
+
+@pytest.mark.parametrize(("name", "watts"), [("", 180), ("Total", 300)])
+def test_a_row_for_the_whole_stands_for_its_services(tmp_path, name, watts):
+    own = {service: each for service, (each, _) in SERVICES.items()} | {name: watts}
+    rows = [
+        (at, "n1", "prod", key, each * (1 + (-1) ** at / 10)) for at in MINUTES for key, each in own.items()
+    ]
+    _, measures = analysed(tmp_path, "host,namespace,container,power_w", rows)
+    assert measures["energy_joules"] == pytest.approx(watts * 3600)
+
+
+def test_services_are_shares_of_their_host_s_meter_in_another_file(tmp_path):
+    meter = "".join(f"{1767225600 + 60 * minute},n1,300\n" for minute in MINUTES)
+    write(tmp_path / "pdu.csv", f"time,host,power_w\n{meter}")
+    rows = [(at, "n1", name, watts) for at in MINUTES for name, (watts, _) in SERVICES.items()]
+    assert analysed(tmp_path, "host,service,power_w", rows)[1]["energy_joules"] == pytest.approx(300 * 3600)
+
+
+def test_endpoints_are_not_replicas(tmp_path):
+    paths = {"/health": 1, "/search": 100}
+    rows = [(at, host, "api", *path) for at in MINUTES for host in HOSTS for path in paths.items()]
+    _, measures = analysed(tmp_path, "host,service,endpoint,latency_ms", rows)
+    assert measures == pytest.approx(
+        {("latency_seconds", f"api {path} at 2 replicas"): ms / 1000 for path, ms in paths.items()}
+    )
 
 
 def test_equal_constants_may_be_the_host_s_or_each_service_s_so_there_is_no_total(tmp_path):

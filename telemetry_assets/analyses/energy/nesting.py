@@ -152,6 +152,12 @@ def _settle_unplaced(unplaced: list[Meter], layout: Layout) -> None:
     if any(meter.domain in WHOLE_MACHINE for meter in layout.counted):
         layout.leave_out(unplaced, "The machine has a meter for the whole.")
         return
+    of_machine = {
+        subject_of(meter.metric) for meter in unplaced if meter.kind == "node" and not meter.unclear
+    }
+    shares = [meter for meter in unplaced if meter.kind == "pod" and subject_of(meter.metric) in of_machine]
+    layout.leave_out(shares, "A share of its machine's energy.")
+    unplaced = [meter for meter in unplaced if meter not in shares]
     distinct: dict[tuple[str, str], Meter] = {}
     for meter in sorted(unplaced, key=lambda meter: (meter.unclear, not meter.rate)):
         kept = distinct.setdefault((meter.entity, subject_of(meter.metric)), meter)

@@ -25,7 +25,6 @@ from telemetry_assets.ingest.tabular.software import (
     give_to_owners,
     names_software,
     naming_words,
-    side_by_side,
 )
 from telemetry_assets.units import parse_unit
 from telemetry_assets.words import listing
@@ -89,17 +88,14 @@ def read_table(
         may_guess = guess_host and name is None and not (fixed_labels or {}).keys() - {"panel"}
         stated = sheet.find(sheet.document.options.entity)
         sheet.decided.host_column = stated or (_guess_host(sheet, roles) if may_guess else None)
-        sheet.decided.side_by_side = (
-            side_by_side(sheet, roles) if may_guess and not entities - _HOST_KEYS else []
-        )
         if may_guess and not (entities or sheet.decided.host_column):
             sheet.decided.service_column = find_services(sheet, roles)
     host = sheet.decided.host_column
     for header in roles.labels:
-        if header.key in _HOST_KEYS or header in (host, sheet.decided.service_column):
+        if header.key in _HOST_KEYS or header == host:
             sheet = sheet.without_totals(header)
-    for header in sheet.decided.side_by_side:
-        sheet = sheet.without_totals(header, ALL_PROGRAMS)
+        elif header == sheet.decided.service_column:
+            sheet = sheet.without_totals(header, ALL_PROGRAMS)
     fixed = {
         label: pl.Series([value]).new_from_index(0, sheet.height)
         for label, value in (fixed_labels or {}).items()

@@ -1,6 +1,7 @@
 """Tables with a column that names software: which readings are a service's, and which its machine's."""
 
 import json
+import re
 from collections.abc import Sequence
 
 import polars as pl
@@ -22,7 +23,11 @@ _SOFTWARE_WORDS = frozenset(
 _OF_A_MACHINE = frozenset({"host", "node", "machine", "platform"})
 # Programs are measured side by side if this share of the rows is of another one than the row before.
 _MIN_CHANGEOVERS = 0.25
-ALL_PROGRAMS = r"(?i)^(all|overall|(all|total)[ _](services|apps|containers|processes))$"
+_MOST, _NEARLY_ALL = 0.5, 0.9
+# Readings that differ by no more than this share may be of one meter.
+_ALIKE = 0.05
+_ORDINAL = re.compile(r"[-_.]\d+$")
+ALL_PROGRAMS = r"(?i)^(all|overall|sum|(grand )?total|(all|total)[ _](services|apps|containers|processes))$"
 MACHINE, POD = "machine", "pod"
 
 
@@ -34,87 +39,123 @@ def names_software(header: Header) -> bool:
     return bool(words := naming_words(header)) and words <= _SOFTWARE_WORDS
 
 
-def side_by_side(sheet: Sheet, roles: Roles) -> list[Header]:
-    """The columns of software that is measured side by side, best first. Programs that take turns are phases."""
+def find_services(sheet: Sheet, roles: Roles) -> Header | None:
+    """The column of software that is measured side by side. Programs that take turns are phases of a machine."""
     if not (named := list(filter(names_software, roles.labels))):
-        return []
+        return None
+    if service := sheet.find("service"):
+        return service
     order = sheet.times(roles.time, by=roles.labels).arg_sort()
     changes = {header: sheet.label(header).gather(order).rle().len() - 1 for header in named}
-    busy = [header for header in named if changes[header] > _MIN_CHANGEOVERS * sheet.height]
-    return sorted(busy, key=lambda header: -changes[header])
+    most = max(changes, key=changes.__getitem__)
+    return most if changes[most] > _MIN_CHANGEOVERS * sheet.height else None
 
 
-def find_services(sheet: Sheet, roles: Roles) -> Header | None:
-    """The column that names the entities of a table with no machines."""
-    service = sheet.find("service")
-    return service if service in roles.labels else next(iter(sheet.decided.side_by_side), None)
+def _without(labels: str, software: Sequence[str]) -> str:
+    return encode_labels({name: value for name, value in json.loads(labels).items() if name not in software})
 
 
-def _without(labels: str, software: Sequence[str]) -> dict[str, str]:
-    return {name: value for name, value in json.loads(labels).items() if name not in software}
+def _is_whole(labels: str, software: Sequence[str]) -> bool:
+    """Whether a series names no program, or all of them, as a parent cgroup's or a `Total` does."""
+    names = list(map(json.loads(labels).get, software))
+    return any(not name or re.match(ALL_PROGRAMS, name) for name in names)
+
+
+def _in_order(parsed: Parsed, software: Sequence[str]) -> pl.DataFrame:
+    """Each machine's samples of each metric by time. One is `joined` if it was read with the one before.
+
+    Programs that take even turns are a whole share of their cadence apart, and those read together under half.
+    """
+    places = pl.Series([_without(labels, software) for labels in parsed.series["labels"]], dtype=pl.String)
+    series = parsed.series.with_columns(place=places).select(
+        "series", "name", "unit", group=pl.struct("name", "place").rank("dense")
+    )
+    rows = parsed.samples.join(series, on="series").sort("group", "time", "series")
+    step = pl.col("time").to_physical().diff()
+    cadence = pl.col("own_step").median().over("group").fill_null(0)
+    other = (pl.col("series").diff() != 0) & (pl.col("group").diff() == 0)
+    near = (step == 0) | (2 * step * pl.col("series").n_unique().over("group") < cadence)
+    return rows.with_columns(own_step=step.over("series")).with_columns(
+        other=other.fill_null(False), joined=(other & near).fill_null(False)
+    )
+
+
+def _evidence(rows: pl.DataFrame) -> pl.DataFrame:
+    """For each metric, how the readings of a machine's programs relate."""
+    value, joined = pl.col("value"), pl.col("joined")
+    rows = rows.with_columns(
+        apart=value.diff().abs(),
+        accompanied=(joined | joined.shift(-1, fill_value=False)).mean().over("series"),
+        in_turn=pl.col("other").mean().over("group"),
+        spread=value.std().over("series"),
+    )
+    apart = pl.col("apart").filter(joined)
+    return rows.group_by("name").agg(
+        pl.first("unit"),
+        highest=value.max(),
+        at_once=pl.max("accompanied") > _MOST,
+        interleaved=pl.max("in_turn") > _MIN_CHANGEOVERS,
+        equal=(apart == 0).mean() > _NEARLY_ALL,
+        alike=(apart <= _ALIKE * value.filter(joined).abs()).mean() > _NEARLY_ALL,
+        varies=pl.max("spread") > 0,
+    )
 
 
 def find_owners(parsed: Parsed, software: Sequence[str], are_services: bool) -> dict[str, str]:
     """The metrics that are a `MACHINE`'s value on each program's row, or a `POD`'s: one program's on one machine.
 
-    Where the rows `are_services`, they name no machine, and only a metric's name can make it the machine's.
+    Where the rows `are_services`, they name no machine and have no pods. A metric that is left out keeps its
+    labels, and power that may overlap then gives no total.
     """
-    given = parsed.series["labels"]
-    places = pl.Series([str(_without(labels, software)) for labels in given], dtype=pl.String)
-    series = parsed.series.select("series", "name", "unit", place=places.rank("dense"))
-    rows = parsed.samples.join(series, on="series").sort("name", "place", "time", "series")
-    same = {name: pl.col(name) == pl.col(name).shift() for name in ("series", "time", "value")}
-    tied = same["time"] & ~same["series"]
-    by_place = rows.group_by("name", "place").agg(
-        pl.first("unit"),
-        at_once=(~same["series"]).mean() > _MIN_CHANGEOVERS,
-        tied=tied.any(),
-        differs=(tied & ~same["value"]).any(),
-        varies=(~same["value"]).any(),
-    )
-    found = by_place.group_by("name").agg(pl.first("unit"), pl.exclude("place", "unit").any())
-    several = len({tuple(map(json.loads(labels).get, software)) for labels in given}) > 1
+    given = parsed.series.select("name", "labels").rows()
+    several = len({tuple(map(json.loads(labels).get, software)) for _, labels in given}) > 1
     contained = any("container" in words_of(label) for label in software)
+    with_whole = {name for name, labels in given if _is_whole(labels, software)}
     owners = {}
-    for name, spelling, at_once, is_tied, differs, varies in found.iter_rows():
-        unit, repeated = parse_unit(spelling), is_tied and not differs
+    for seen in _evidence(_in_order(parsed, software)).iter_rows(named=True):
+        name, base = seen["name"], (unit := parse_unit(seen["unit"])) and unit.base
+        takes_turns = several and not (seen["at_once"] or seen["interleaved"])
         if folded(name).partition("_")[0] in _OF_A_MACHINE:
-            owners[name] = MACHINE if not differs else ""
+            owner = MACHINE if seen["alike"] or not seen["at_once"] else None
         elif are_services:
-            continue
-        elif several and load_metric(folded(name), unit.base if unit else None):
-            owners[name] = POD
-        elif repeated:
+            owner = MACHINE if base in ("W", "J") and takes_turns else None
+        elif several and load_metric(folded(name), base or None):
+            owner = POD
+        elif seen["at_once"] and seen["equal"]:
             # Equal constants may as well be each program's own.
-            owners[name] = MACHINE if varies else ""
-        elif at_once or contained:
-            owners[name] = POD
-    return {name: owner for name, owner in owners.items() if owner}
+            owner = MACHINE if seen["varies"] else None
+        elif base in ("W", "J"):
+            owner = POD if seen["at_once"] and not seen["alike"] and name not in with_whole else None
+        else:
+            several_cpus = contained and "cpu" in words_of(name) and seen["highest"] > 100
+            owner = POD if seen["at_once"] or seen["interleaved"] or several_cpus else None
+        if owner:
+            owners[name] = owner
+    return owners
 
 
 def _as_pod(labels: str, software: Sequence[str]) -> str:
+    """Replicas differ only in their host, or in their container's number."""
     own = json.loads(labels)
-    if not (names := [own[label] for label in software if label in own]):
+    names = {label: own[label] for label in software if label in own}
+    if not names:
         return labels
-    plain = {folded(label): value for label, value in own.items()}
-    pod = "/".join(filter(None, (role(plain, "host"), *names)))
-    return encode_labels({"workload": role(plain, "service") or names[0]} | own | {"pod": pod})
+    host = role({folded(label): value for label, value in own.items()}, "host")
+    pod = "/".join(filter(None, (host, *(name.strip("/") for name in names.values()))))
+    stems = (
+        _ORDINAL.sub("", name) if "container" in words_of(label) else name for label, name in names.items()
+    )
+    return encode_labels(own | {"pod": pod, "workload": " ".join(dict.fromkeys(stems))})
 
 
 def give_to_owners(parsed: Parsed, software: Sequence[str], owners: dict[str, str]) -> None:
     """Label a pod's series as a pod's, and keep one copy of a machine's."""
-    relabel = {
-        POD: lambda labels: _as_pod(labels, software),
-        MACHINE: lambda labels: encode_labels(_without(labels, software)),
-    }
+    if of_machines := [name for name, owner in owners.items() if owner == MACHINE]:
+        rows = _in_order(parsed, software).filter(~(pl.col("joined") & pl.col("name").is_in(of_machines)))
+        parsed.samples = rows.select(parsed.samples.columns)
+    relabel = {POD: _as_pod, MACHINE: _without}
     labels = [
-        relabel[owners[name]](own) if name in owners else own
+        relabel[owners[name]](own, software) if name in owners else own
         for name, own in parsed.series.select("name", "labels").iter_rows()
     ]
     parsed.series = parsed.series.with_columns(labels=pl.Series(labels, dtype=pl.String))
-    first = parsed.series.select(pl.first("series").over("name", "labels", "unit")).to_series()
-    merged = parsed.samples["series"].replace_strict(parsed.series["series"], first)
-    owner = parsed.series["name"].replace_strict(owners, default=None)
-    is_copy = pl.col("series").is_in(parsed.series.filter(owner == MACHINE)["series"].implode())
-    is_copy &= ~pl.struct("series", "time", "value").is_first_distinct()
-    parsed.samples = parsed.samples.with_columns(merged).filter(~is_copy)
