@@ -39,10 +39,8 @@ def with_windows(meters: pl.DataFrame, machines: pl.DataFrame) -> pl.DataFrame:
     Scrapes are out of step, so one cadence at each end is allowed.
     """
     life, cadence = seconds_between(pl.col("start"), pl.col("stop")), pl.col("cadence_seconds").fill_null(0)
-    comes_and_goes, throughout = (
-        pl.col("kind").is_in(["pod", "service"]),
-        pl.col("seconds") - life <= 2 * cadence,
-    )
+    comes_and_goes = pl.col("kind").is_in(["pod", "service"])
+    throughout = pl.col("seconds") - life <= 2 * cadence
     step = pl.max_horizontal(pl.col("observed_seconds") / _TIMELINE_POINTS, cadence.max().over("trial"), 1e-3)
     return meters.join(machines, on=MACHINE, maintain_order="left").with_columns(
         window_seconds=pl.when(comes_and_goes | throughout).then(life).otherwise("seconds"),

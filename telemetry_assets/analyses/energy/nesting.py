@@ -26,6 +26,7 @@ _INSIDE = {
 # Meters that are read at different moments disagree by less than this.
 _FAR_BELOW = 1.25
 SUM_OF_MACHINES = "A sum of the other machines."
+_A_SHARE = "A share of its machine's energy."
 APPLICATION = "application"
 KNOWN_DOMAINS = frozenset({*_INSIDE, "total", APPLICATION})
 
@@ -155,8 +156,8 @@ def _settle_unplaced(unplaced: list[Meter], layout: Layout) -> None:
     of_machine = {
         subject_of(meter.metric) for meter in unplaced if meter.kind == "node" and not meter.unclear
     }
-    shares = [meter for meter in unplaced if meter.kind == "pod" and subject_of(meter.metric) in of_machine]
-    layout.leave_out(shares, "A share of its machine's energy.")
+    shares = {meter for meter in unplaced if meter.kind == "pod" and subject_of(meter.metric) in of_machine}
+    layout.leave_out(list(shares), _A_SHARE)
     unplaced = [meter for meter in unplaced if meter not in shares]
     distinct: dict[tuple[str, str], Meter] = {}
     for meter in sorted(unplaced, key=lambda meter: (meter.unclear, not meter.rate)):
@@ -221,7 +222,7 @@ def lay_out(meters: Sequence[Meter], count: Sequence[str], count_pods: bool) -> 
 
     layout.counted = _outermost(hardware, None, layout)
     layout.pod_meters = _outermost(pods, None, layout)
-    layout.leave_out(layout.pod_meters, "A share of its machine's energy.")
+    layout.leave_out(layout.pod_meters, _A_SHARE)
     if unplaced := [meter for meter in live if not meter.placed]:
         _settle_unplaced(unplaced, layout)
     if count:

@@ -100,7 +100,8 @@ def read_table(
         label: pl.Series([value]).new_from_index(0, sheet.height)
         for label, value in (fixed_labels or {}).items()
     }
-    label_cells = fixed | _labels(sheet, roles, host)
+    host_last = sorted(roles.labels, key=lambda header: header == host)
+    label_cells = fixed | {_label_name(sheet, header): sheet.label(header) for header in host_last}
     times = sheet.times(roles.time, by=[*roles.labels, *filter(None, [roles.metric])])
     title = name or title or name_from_file(sheet.document)
     columns = _wide_columns(sheet, roles.values, title)
@@ -108,8 +109,9 @@ def read_table(
         columns.insert(0, _long_column(sheet, roles, roles.value, title))
     parsed = readings(sheet, times, label_cells, columns)
     parsed.series = _without_gpu_name(sheet, parsed.series)
-    software = list(_labels(sheet, replace(roles, labels=list(filter(names_software, roles.labels))), host))
-    software = [label for label in software if label != "host"]
+    software = [
+        _label_name(sheet, header) for header in roles.labels if names_software(header) and header != host
+    ]
     if first_piece and may_guess and software and not entities - _HOST_KEYS:
         sheet.decided.owners = find_owners(parsed, software, bool(sheet.decided.service_column))
     if sheet.decided.owners:
@@ -134,19 +136,15 @@ def _without_gpu_name(sheet: Sheet, series: pl.DataFrame) -> pl.DataFrame:
     return series.with_columns(pl.col("name").replace(drawn, [f"metered {name}" for name in drawn]))
 
 
-def _labels(sheet: Sheet, roles: Roles, host: Header | None) -> dict[str, pl.Series]:
+def _label_name(sheet: Sheet, header: Header) -> str:
     """Labels keep their header's name, except those which become `host` and `service`."""
-    labels = {}
-    for header in sorted(roles.labels, key=lambda header: header == host):
-        label = header.name
-        if header == host and (header.key not in _ENTITY_KEYS or header.key in _HOST_KEYS):
-            label = "host"
-        elif header == sheet.decided.service_column:
-            label = "service"
-        elif folded(label) not in _ROLE_LABELS.values():
-            label = _ROLE_LABELS.get(header.key, label)
-        labels[label] = sheet.label(header)
-    return labels
+    if header == sheet.decided.host_column and (header.key not in _ENTITY_KEYS or header.key in _HOST_KEYS):
+        return "host"
+    if header == sheet.decided.service_column:
+        return "service"
+    if folded(header.name) in _ROLE_LABELS.values():
+        return header.name
+    return _ROLE_LABELS.get(header.key, header.name)
 
 
 def _guess_host(sheet: Sheet, roles: Roles) -> Header | None:
